@@ -1,0 +1,142 @@
+# Facts about drivers and GPUs that no source publishes in its metadata.
+
+# The newest CUDA that each driver branch runs natively. A driver between two branches counts as the lower one.
+drivers:
+  384: "9.0"
+  390: "9.1"
+  396: "9.2"
+  410: "10.0"
+  418: "10.1"
+  440: "10.2"
+  450: "11.0"
+  455: "11.1"
+  460: "11.2"
+  465: "11.3"
+  470: "11.4"
+  495: "11.5"
+  510: "11.6"
+  515: "11.7"
+  520: "11.8"
+  525: "12.0"
+  530: "12.1"
+  535: "12.2"
+  545: "12.3"
+  550: "12.4"
+  555: "12.5"
+  560: "12.6"
+  565: "12.7"
+  570: "12.8"
+  575: "12.9"
+  580: "13.0"
+  590: "13.1"
+  595: "13.2"
+  610: "13.3"
+  615: "13.4"
+  620: "13.5"
+
+# The oldest driver that runs a newer minor of each major.
+minor_floors:
+  11: "450.80.02"
+  12: "525.60.13"
+  13: "580"
+
+# No file is taken to load on less than this, whatever its wheel is tagged with.
+oldest_glibc: "2.17"
+
+# The glibc to assume for an archive whose source states none, from the given CUDA on.
+glibc:
+  - {arch: x86_64, from: "11.0", needs: "2.17"}
+  - {arch: x86_64, from: "12.8", needs: "2.27"}
+  - {arch: aarch64, from: "11.0", needs: "2.28"}
+
+# Shown when that release is chosen.
+warnings:
+  13.2.1: cuBLAS in CUDA 13.2.1 can give wrong NVFP4 results; 13.2.2 fixes it.
+
+# The first and last CUDA for each capability. A card matches when its words appear in order in a GPU's name, and the
+# longest match wins. Letters and digits are separate words, so "V100" also matches "Tesla V100S-PCIE-32GB".
+gpus:
+  - capability: "3.0"
+    last: "10.2"
+    cards: [K10, GRID K520, Quadro K2000, Quadro K4000, Quadro K4200, Quadro K5000, GTX 660, GTX 670, GTX 680, GTX 760, GTX 770]
+  - capability: "3.5"
+    last: "11.8"
+    cards: [K20, K40, Quadro K5200, Quadro K6000, GTX 780, GTX TITAN, GT 710]
+  - capability: "3.7"
+    last: "11.8"
+    cards: [K80]
+  - capability: "5.0"
+    last: "12.9"
+    cards: [GTX 745, GTX 750, GTX 950M, GTX 960M, M10, Quadro K620, Quadro K1200, Quadro K2200]
+  - capability: "5.2"
+    last: "12.9"
+    cards: [GTX 950, GTX 960, GTX 970, GTX 980, GTX TITAN X, M4, M6, M40, M60, Quadro M2000, Quadro M4000, Quadro M5000, Quadro M6000]
+  - capability: "5.3"
+    last: "10.2"
+    jetson: true
+    cards: [Tegra X1, Jetson Nano]
+  - capability: "6.0"
+    last: "12.9"
+    cards: [P100, GP100]
+  - capability: "6.1"
+    last: "12.9"
+    cards: [GT 1030, GTX 1050, GTX 1060, GTX 1070, GTX 1080, TITAN X, TITAN Xp, P4, P6, P40, Quadro P]
+  - capability: "6.2"
+    last: "10.2"
+    jetson: true
+    cards: [Tegra X2, Jetson TX2]
+  - capability: "7.0"
+    last: "12.9"
+    cards: [V100, TITAN V, GV100]
+  - capability: "7.2"
+    last: "12.9"
+    jetson: true
+    cards: [Xavier]
+  - capability: "7.5"
+    cards: [T4, RTX 2060, RTX 2070, RTX 2080, GTX 1630, GTX 1650, GTX 1660, TITAN RTX, Quadro RTX, Quadro RTX 3000, Quadro RTX 4000,
+            Quadro RTX 5000, Quadro RTX 6000, Quadro RTX 8000, T400, T500, T550, T600, T1000, T1200, T2000]
+  - capability: "8.0"
+    first: "11.0"
+    cards: [A100, A30, A800]
+  - capability: "8.6"
+    first: "11.1"
+    cards: [A10, A10G, A2, A16, A40, RTX 2050, RTX 3050, RTX 3060, RTX 3070, RTX 3080, RTX 3090, RTX A400, RTX A500, RTX A1000,
+            RTX A2000, RTX A3000, RTX A4000, RTX A4500, RTX A5000, RTX A5500, RTX A6000]
+  - capability: "8.7"
+    first: "11.4"
+    jetson: true
+    cards: [Orin]
+  - capability: "8.8"
+    first: "13.0"
+    cards: []
+  - capability: "8.9"
+    first: "11.8"
+    cards: [L4, L2, L20, L40, L40S, RTX 4050, RTX 4060, RTX 4070, RTX 4080, RTX 4090, RTX 500 Ada, RTX 1000 Ada, RTX 2000 Ada,
+            RTX 2000E Ada, RTX 3000 Ada, RTX 3500 Ada, RTX 4000 Ada, RTX 4000 SFF Ada, RTX 4500 Ada, RTX 5000 Ada, RTX 5880 Ada, RTX 6000 Ada]
+  - capability: "9.0"
+    first: "11.8"
+    cards: [H100, H200, GH200, H20, H800]
+  - capability: "10.0"
+    first: "12.8"
+    cards: [B200, B100, GB200]
+  - capability: "10.1"
+    first: "12.8"
+    last: "12.9"
+    jetson: true
+    cards: []
+  - capability: "10.3"
+    first: "12.9"
+    cards: [B300, GB300]
+  - capability: "10.7"
+    first: "13.4"
+    cards: [Rubin]
+  - capability: "11.0"
+    first: "13.0"
+    jetson: true
+    cards: [Thor]
+  - capability: "12.0"
+    first: "12.8"
+    cards: [RTX 5050, RTX 5060, RTX 5070, RTX 5080, RTX 5090, RTX PRO]
+  - capability: "12.1"
+    first: "12.9"
+    cards: [GB10, DGX Spark]

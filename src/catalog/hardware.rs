@@ -1,0 +1,100 @@
+//! Which CUDA each driver and GPU can run: `manifests/hardware.yaml`.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use crate::model::{Arch, Capability, CudaVersion, ReleaseVersion, Version};
+
+pub static HARDWARE: LazyLock<Hardware> = LazyLock::new(|| {
+    yaml_serde::from_str(include_str!("../../manifests/hardware.yaml")).expect("the built-in hardware table is valid")
+});
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hardware {
+    drivers: BTreeMap<u32, CudaVersion>,
+    pub minor_floors: BTreeMap<u32, Version>,
+    pub oldest_glibc: Version,
+    glibc: Vec<GlibcRule>,
+    pub warnings: BTreeMap<ReleaseVersion, String>,
+    /// In order of capability.
+    pub gpus: Vec<Family>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GlibcRule {
+    arch: Arch,
+    from: CudaVersion,
+    needs: Version,
+}
+
+/// The GPUs of one capability.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Family {
+    pub capability: Capability,
+    pub first: Option<CudaVersion>,
+    pub last: Option<CudaVersion>,
+    #[serde(default)]
+    pub jetson: bool,
+    pub cards: Vec<String>,
+}
+
+impl Hardware {
+    /// Nothing for a driver older than every branch in the table.
+    pub fn cuda_for_driver(&self, driver: &Version) -> Option<CudaVersion> {
+        self.drivers.range(..=driver.major()).next_back().map(|(_, cuda)| *cuda)
+    }
+
+    /// The oldest branch that runs `cuda` natively.
+    pub fn branch_for(&self, cuda: CudaVersion) -> Option<u32> {
+        self.drivers.iter().find(|(_, runs)| **runs >= cuda).map(|(branch, _)| *branch)
+    }
+
+    pub fn is_newer_driver(&self, driver: &Version) -> bool {
+        self.drivers.keys().all(|branch| *branch < driver.major())
+    }
+
+    /// Whether this table was written with `cuda` in mind.
+    pub fn covers(&self, cuda: CudaVersion) -> bool {
+        self.branch_for(cuda).is_some()
+    }
+
+    pub fn family(&self, capability: Capability) -> Option<&Family> {
+        self.gpus.iter().find(|family| family.capability == capability)
+    }
+
+    /// The first and last CUDA for a GPU. One that isn't listed takes the limits of the nearest below it.
+    pub fn limits(&self, capability: Capability) -> (Option<CudaVersion>, Option<CudaVersion>) {
+        let below = || self.gpus.iter().rfind(|family| family.capability < capability && !family.jetson);
+        let family = self.family(capability).or_else(below).unwrap_or(&self.gpus[0]);
+        (family.first, family.last)
+    }
+
+    pub fn assumed_glibc(&self, arch: Arch, cuda: CudaVersion) -> Option<&Version> {
+        self.glibc.iter().rfind(|rule| rule.arch == arch && rule.from <= cuda).map(|rule| &rule.needs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_driver_counts_as_the_greatest_branch_not_above_it() {
+        let cuda = |driver: &str| HARDWARE.cuda_for_driver(&driver.parse().unwrap()).map(|cuda| cuda.to_string());
+        assert_eq!(cuda("550.54.15").unwrap(), "12.4");
+        assert_eq!(cuda("517.48").unwrap(), "11.7");
+        assert_eq!(cuda("700").unwrap(), "13.5");
+        assert_eq!(cuda("340.108"), None);
+    }
+
+    #[test]
+    fn the_tables_are_in_order() {
+        assert!(HARDWARE.gpus.is_sorted_by_key(|family| family.capability));
+        assert!(HARDWARE.drivers.values().is_sorted());
+    }
+}

@@ -1,0 +1,134 @@
+//! NVIDIA's wheels on a Python index. The `cuda-toolkit` metapackage says what is in each release.
+
+use std::collections::BTreeMap;
+use std::io::{Cursor, Read};
+
+use super::{Found, Recipe, recipe_of};
+use crate::catalog::Catalog;
+use crate::error::{Error, Result};
+use crate::fetch::{Address, Http, Listed};
+use crate::model::{Arch, Component, Package, ReleaseVersion, Sha256, Source, Version};
+
+const SUFFIXES: [&str; 3] = ["-cu11", "-cu12", ""];
+const MAX_METADATA: u64 = 1 << 20;
+
+pub fn read(http: &Http, root: &Address, known: &Catalog) -> Result<Found> {
+    let mut found = Found::default();
+    for file in http.listing(&root.child("cuda-toolkit"))? {
+        let Some(cuda) = Name::of(&file).and_then(|name| name.version.to_string().parse::<ReleaseVersion>().ok())
+        else {
+            continue;
+        };
+        // A release never changes, so one that is known in full needn't be downloaded again.
+        if known.release(cuda).is_none_or(|release| recipe_of(release).len() < Component::all().count()) {
+            found.recipes.insert(cuda, read_recipe(http, &file)?);
+        }
+    }
+    for component in Component::all() {
+        for project in SUFFIXES.map(|suffix| format!("{}{suffix}", component.definition().wheel)) {
+            for ((version, arch), (glibc, file)) in best_files(http.listing(&root.child(&project))?) {
+                let hashed_here = || Sha256::of_file(&file.address.local()?).ok();
+                let Some(sha256) = file.sha256.or_else(hashed_here) else { continue };
+                let mut known_packages = known.releases().iter().flat_map(|release| &release.packages);
+                let size = file
+                    .size
+                    .or_else(|| known_packages.find(|package| package.sha256 == sha256).map(|package| package.size));
+                let size = size.map_or_else(|| http.size_of(&file.address), Ok)?;
+                let (source, folder, glibc) = (Source::Wheels, project.clone(), Some(glibc));
+                found.packages.push(Package {
+                    arch,
+                    component,
+                    version,
+                    source,
+                    folder,
+                    file: file.name,
+                    size,
+                    sha256,
+                    glibc,
+                    jetson: false,
+                });
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// `project-version[-build]-python-abi-platform.whl`
+struct Name {
+    version: Version,
+    build: u32,
+    platforms: String,
+}
+
+impl Name {
+    fn of(file: &Listed) -> Option<Self> {
+        let usable = !file.yanked && Package::is_plain_name(&file.name);
+        let parts: Vec<&str> = file.name.strip_suffix(".whl").filter(|_| usable)?.split('-').collect();
+        let (version, build, platforms) = match parts[..] {
+            [_, version, _, _, platforms] => (version, 0, platforms),
+            [_, version, build, _, _, platforms] => (version, build.parse().unwrap_or(1), platforms),
+            _ => return None,
+        };
+        // Versions 0.x are placeholders that hold no library.
+        let version = version.parse().ok().filter(|version: &Version| version.major() > 0)?;
+        Some(Self { version, build, platforms: platforms.to_owned() })
+    }
+
+    /// The oldest glibc among its tags.
+    fn glibc(&self, arch: Arch) -> Option<Version> {
+        let tags = self
+            .platforms
+            .split('.')
+            .filter_map(|tag| tag.strip_prefix("manylinux")?.strip_suffix(&format!("_{arch}")));
+        let versions = tags.filter_map(|tag| match tag {
+            "1" => "2.5".parse().ok(),
+            "2010" => "2.12".parse().ok(),
+            "2014" => "2.17".parse().ok(),
+            _ => tag.strip_prefix('_')?.replace('_', ".").parse().ok(),
+        });
+        versions.min()
+    }
+}
+
+/// For each version and architecture, the file that pip would take: the highest build, then the newest tag.
+fn best_files(files: Vec<Listed>) -> BTreeMap<(Version, Arch), (Version, Listed)> {
+    let mut usable: Vec<_> = files
+        .into_iter()
+        .filter_map(|file| {
+            let name = Name::of(&file)?;
+            let (arch, glibc) = Arch::ALL.iter().find_map(|arch| Some((*arch, name.glibc(*arch)?)))?;
+            Some((name, arch, glibc, file))
+        })
+        .collect();
+    usable.sort_by_key(|(name, _, glibc, file)| (name.build, glibc.clone(), file.name.clone()));
+    usable.into_iter().map(|(name, arch, glibc, file)| ((name.version, arch), (glibc, file))).collect()
+}
+
+fn read_recipe(http: &Http, file: &Listed) -> Result<Recipe> {
+    let invalid =
+        |problem: &dyn std::fmt::Display| Error::failed(format!("{} isn't a usable wheel: {problem}", file.address));
+    let bytes = http.document(&file.address)?.ok_or_else(|| invalid(&"it is listed, but isn't there"))?;
+    if file.sha256.is_some_and(|listed| listed != Sha256::of(&bytes)) {
+        return Err(invalid(&"its SHA-256 isn't the one listed"));
+    }
+    let mut wheel = zip::ZipArchive::new(Cursor::new(bytes)).map_err(|error| invalid(&error))?;
+    let mut metadata = String::new();
+    for index in 0..wheel.len() {
+        let entry = wheel.by_index(index).map_err(|error| invalid(&error))?;
+        if entry.name_raw().ends_with(b".dist-info/METADATA") {
+            entry.take(MAX_METADATA).read_to_string(&mut metadata).map_err(|error| invalid(&error))?;
+        }
+    }
+    Ok(metadata.lines().filter_map(pinned).collect())
+}
+
+/// `Requires-Dist: nvidia-cublas-cu12==12.4.5.8.*; extra == 'cublas'`
+fn pinned(line: &str) -> Option<(Component, Version)> {
+    let requirement =
+        line.strip_prefix("Requires-Dist:")?.split(';').next()?.replace([' ', '(', ')'], "").replace('_', "-");
+    let (project, version) = requirement.split_once("==")?;
+    let is_it = |component: &Component| {
+        project.strip_prefix(&component.definition().wheel).is_some_and(|suffix| SUFFIXES.contains(&suffix))
+    };
+    Some((Component::all().find(is_it)?, version.trim_end_matches(".*").parse().ok()?))
+}

@@ -1,0 +1,164 @@
+//! What exists: releases and their packages, drivers and GPUs.
+
+mod hardware;
+pub mod import;
+mod names;
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+pub use hardware::HARDWARE;
+pub use names::{TypedDriver, TypedGpu, capability_of};
+
+use crate::error::{Error, Result};
+use crate::model::{Component, Package, ReleaseVersion};
+use crate::util::{text, yaml};
+
+const FORMAT: u32 = 1;
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Release {
+    pub cuda: ReleaseVersion,
+    pub packages: Vec<Package>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    /// Newest first.
+    releases: Vec<Release>,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    version: u32,
+}
+
+#[derive(Deserialize)]
+struct File {
+    releases: Vec<Stored>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Stored {
+    cuda: ReleaseVersion,
+    packages: Vec<serde_json::Value>,
+}
+
+impl Catalog {
+    pub fn new(mut releases: Vec<Release>) -> Self {
+        releases.retain(|release| !release.packages.is_empty());
+        releases.sort_by_key(|release| std::cmp::Reverse(release.cuda));
+        releases.iter_mut().for_each(|release| release.packages.sort());
+        Self { releases }
+    }
+
+    pub fn built_in() -> Self {
+        Self::parse(Path::new("built-in"), include_str!("../../manifests/releases.json"))
+            .expect("the built-in catalog is valid")
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(path, &text::read(path, MAX_BYTES)?)
+    }
+
+    fn parse(path: &Path, json: &str) -> Result<Self> {
+        let invalid = |problem: String| {
+            Error::usage(format!("{} isn't a valid catalog: {problem}", path.display()))
+                .hint("`cudapin catalog update` writes one, with -o FILE for a site's own.")
+        };
+        let header: Header = serde_json::from_str(json).map_err(|error| invalid(error.to_string()))?;
+        yaml::check_format(path, header.version, FORMAT)?;
+        let file: File = serde_json::from_str(json).map_err(|error| invalid(error.to_string()))?;
+        let mut releases: Vec<Release> = Vec::new();
+        for stored in file.releases {
+            let cuda = stored.cuda;
+            if releases.iter().any(|release| release.cuda == cuda) {
+                return Err(invalid(format!("CUDA {cuda} is listed twice")));
+            }
+            releases.push(stored.check().map_err(|problem| invalid(format!("CUDA {cuda}: {problem}")))?);
+        }
+        Ok(Self::new(releases))
+    }
+
+    pub fn releases(&self) -> &[Release] {
+        &self.releases
+    }
+
+    pub fn release(&self, cuda: ReleaseVersion) -> Option<&Release> {
+        self.releases.iter().find(|release| release.cuda == cuda)
+    }
+
+    /// Adds the releases that only `other` has.
+    pub fn or(self, mut other: Self) -> Self {
+        other.releases.retain(|release| self.release(release.cuda).is_none());
+        Self::new([self.releases, other.releases].concat())
+    }
+
+    /// One line for each package, so that a change reads well in a diff.
+    pub fn to_json(&self) -> String {
+        fn line(value: &impl Serialize) -> String {
+            serde_json::to_string(value).expect("plain data")
+        }
+        let releases = self.releases.iter().map(|release| {
+            let packages = text::join(release.packages.iter().map(line), ",\n    ");
+            format!("  {{\"cuda\": {}, \"packages\": [\n    {packages}\n  ]}}", line(&release.cuda))
+        });
+        format!("{{\"version\": {FORMAT}, \"releases\": [\n{}\n]}}\n", text::join(releases, ",\n"))
+    }
+}
+
+impl Stored {
+    /// A site's catalog is shared by many versions of cudapin, so components that this one doesn't know are passed over.
+    fn check(self) -> Result<Release, String> {
+        let mut packages: Vec<Package> = Vec::new();
+        for value in self.packages {
+            if value["component"].as_str().is_some_and(|name| name.parse::<Component>().is_err()) {
+                continue;
+            }
+            let package = Package::deserialize(value).map_err(|error| error.to_string())?;
+            if let Some(other) =
+                packages.iter().find(|other| other.component == package.component && other.version != package.version)
+            {
+                return Err(format!(
+                    "{} has two versions, {} and {}",
+                    package.component, other.version, package.version
+                ));
+            }
+            packages.push(package);
+        }
+        Ok(Release { cuda: self.cuda, packages })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Arch;
+
+    #[test]
+    fn the_built_in_file_is_exactly_what_the_generator_writes() {
+        assert_eq!(Catalog::built_in().to_json(), include_str!("../../manifests/releases.json"));
+    }
+
+    #[test]
+    fn every_built_in_release_is_whole_on_both_architectures() {
+        let catalog = Catalog::built_in();
+        assert!(catalog.releases().len() >= 53);
+        for release in catalog.releases() {
+            for component in Component::all().filter(|component| component.definition().default) {
+                for arch in Arch::ALL {
+                    let wanted = |package: &&Package| package.component == component && package.arch == *arch;
+                    let package = release.packages.iter().find(wanted);
+                    assert!(
+                        package.is_some_and(|package| package.glibc.is_some()),
+                        "{} {component} {arch}",
+                        release.cuda
+                    );
+                }
+            }
+        }
+    }
+}

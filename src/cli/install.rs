@@ -1,0 +1,183 @@
+//! `cudapin install`
+
+use serde_json::json;
+
+use super::context::{Context, SiteCaches, Supply, handle_interrupts, selection};
+use super::locking::{Locking, Policy};
+use super::testing::{self, LOCK_FOR_THIS_MACHINE, Timeout};
+use crate::activate::check_searchable;
+use crate::disk::Replacement;
+use crate::error::{Error, Exit, Result};
+use crate::prefix::{Filler, Needs, Prefix};
+use crate::project::{Choices, LOCK_FILE, Lock};
+use crate::smoke::{GpuStages, Report, StageName, Status, Verdict};
+use crate::store::Depth;
+use crate::util::text;
+use crate::{host, ui};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Fail if the lock is missing or would change
+    #[arg(long)]
+    locked: bool,
+    /// Choose the release afresh, and probe again if the target was probed
+    #[arg(long, conflicts_with = "locked")]
+    upgrade: bool,
+    /// Say what would be installed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Leave out the smoke test
+    #[arg(long)]
+    no_test: bool,
+    /// Fail unless the test reaches a GPU
+    #[arg(long, conflicts_with = "no_test")]
+    require_gpu: bool,
+    #[command(flatten)]
+    timeout: Timeout,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    choices: Choices,
+    #[command(flatten)]
+    supply: Supply,
+    #[command(flatten)]
+    sites: SiteCaches,
+}
+
+pub fn run(context: &Context, args: &Args) -> Result<Exit> {
+    let say = |text: &str| if args.json { Ok(()) } else { ui::result(text) };
+    let project = context.project()?;
+    let prefix = context.prefix(&project);
+    check_searchable(prefix.path())?;
+    prefix.check_usable()?;
+    let limit = args.timeout.limit(context)?;
+    let locking = Locking::decide(context, &project, &args.choices, Policy::new(args.locked, args.upgrade))?;
+    say(&locking.describe())?;
+    locking.warn();
+
+    let selection = selection(&locking.lock);
+    let shown = context.process.show(prefix.path());
+    let mut result = locking.to_json();
+    result["prefix"] = json!(prefix.path().to_string_lossy());
+    result["test"] = json!(null);
+    let first = prefix.installed()?.is_none();
+    let (mut installed_now, mut pending) = (false, None);
+    if prefix.holds(&selection)? {
+        result["needs"] = json!(Needs { download_bytes: 0, disk_bytes: 0, files: 0 });
+    } else {
+        let (store, fetcher) = (context.store(Some(&args.sites))?, context.fetcher(&args.supply)?);
+        let filler = Filler { store: &store, fetcher: &fetcher, depth: Depth::Sizes };
+        let needs = filler.needs(&selection);
+        let download = if needs.download_bytes == 0 {
+            "All cached".to_owned()
+        } else {
+            format!("{} to fetch", text::size(needs.download_bytes))
+        };
+        say(&format!("  {download}; about {} and {} files in {shown}", text::size(needs.disk_bytes), needs.files))?;
+        result["needs"] = json!(needs);
+        if args.dry_run {
+            say(&format!(
+                "Would install {shown}{}. Nothing was changed.",
+                if locking.changed { format!(" and write {LOCK_FILE}") } else { String::new() }
+            ))?;
+            return finish(args, &result);
+        }
+        handle_interrupts();
+        // The lock is written before the prefix changes and put in place after, so a failure leaves both as they were.
+        pending = filler.fill(&prefix, &selection, || locking.prepare(&project))?;
+        installed_now = pending.is_some();
+    }
+    if !args.dry_run {
+        let pending = pending.map_or_else(|| locking.prepare(&project), Ok)?;
+        pending.map_or(Ok(()), Replacement::commit)?;
+    }
+    let wrote = if args.dry_run { "would write" } else { "wrote" };
+    let lock_note = if locking.changed { format!(", {wrote} {LOCK_FILE}") } else { String::new() };
+    say(&if installed_now {
+        format!("Installed {shown}{lock_note}")
+    } else {
+        format!("{shown} is up to date{lock_note}")
+    })?;
+    if installed_now && first {
+        ui::note(format_args!("NVIDIA's licence applies to these libraries. Its text is in {shown}/licenses."));
+    }
+
+    let mut verdict = Ok(());
+    if !args.no_test && !args.dry_run {
+        let report = test(context, args, &prefix, &locking.lock, limit)?;
+        result["test"] = json!(report);
+        if let Some(report) = &report {
+            say(&if report.verdict == Verdict::Failed { format!("\n{report}") } else { report.summary() })?;
+            verdict = judge(report, args.require_gpu, &shown);
+        }
+    }
+    if verdict.is_ok() && installed_now {
+        let needs_flag = context.given_prefix().is_some() && context.process.raw("CUDAPIN_PREFIX").is_none();
+        say(&format!(
+            "Next: cudapin run {}-- ./your-program",
+            if needs_flag { format!("--prefix {shown} ") } else { String::new() }
+        ))?;
+    }
+    finish(args, &result).and_then(|exit| verdict.map(|()| exit))
+}
+
+fn finish(args: &Args, result: &serde_json::Value) -> Result<Exit> {
+    if args.json {
+        ui::json(result)?;
+    }
+    Ok(Exit::Done)
+}
+
+/// Runs what this machine can. A login node may be unable to run what its GPU nodes can, and that is no failure.
+fn test(
+    context: &Context,
+    args: &Args,
+    prefix: &Prefix,
+    lock: &Lock,
+    limit: std::time::Duration,
+) -> Result<Option<Report>> {
+    let installed = context.installed(prefix)?;
+    let selection = &installed.manifest.selection;
+    if let Some(reason) = testing::cannot_load(selection) {
+        if args.require_gpu {
+            return Err(
+                Error::failed(format!("the install can't be tested here: {reason}")).hint(LOCK_FOR_THIS_MACHINE)
+            );
+        }
+        ui::warn(format_args!("Not tested: {reason}. Run `cudapin test` on a GPU node."));
+        return Ok(None);
+    }
+    let machine = host::probe_hardware(&context.process)?;
+    let gpu = match testing::cannot_run(selection, Some(lock), &machine) {
+        Some(reason) if args.require_gpu => GpuStages::Fail(format!("{reason}. {LOCK_FOR_THIS_MACHINE}")),
+        Some(reason) => {
+            ui::warn(format_args!(
+                "The GPU stages are left out: {reason}. That is fine on a login node. {LOCK_FOR_THIS_MACHINE}"
+            ));
+            GpuStages::Skip("this machine can't run the lock".to_owned())
+        }
+        None => GpuStages::Run { has_driver: machine.has_driver() },
+    };
+    testing::test_prefix(context, prefix, &installed, Some(lock), gpu, limit).map(Some)
+}
+
+fn judge(report: &Report, require_gpu: bool, prefix: &str) -> Result<()> {
+    let ptx = report.stage(StageName::Ptx);
+    if report.verdict == Verdict::Passed && ptx.status == Status::NotRun {
+        ui::warn(format_args!("The ptx stage wasn't run: {}.", ptx.detail));
+    }
+    match (report.failure(), report.verdict) {
+        (Some(stage), _) => Err(Error::failed(format!("the test failed at {}: {}", stage.name, stage.detail))
+            .hint(format!("{prefix} stays installed. `cudapin test` tries again."))),
+        (None, Verdict::NoGpu) if require_gpu => {
+            Err(Error::failed(format!("--require-gpu is set, but {}", report.stage(StageName::Driver).detail))
+                .exit(Exit::NoGpu))
+        }
+        (None, Verdict::NoGpu) => {
+            ui::note("To finish the test, run `cudapin test` on a GPU node.");
+            Ok(())
+        }
+        (None, _) => Ok(()),
+    }
+}

@@ -1,0 +1,106 @@
+//! `cudapin list`
+
+use serde_json::json;
+
+use super::Context;
+use crate::catalog::Catalog;
+use crate::error::{Exit, Result};
+use crate::model::{Package, ReleaseVersion, Request, Target};
+use crate::project::{Choices, Settings};
+use crate::resolve::{self, Assessment};
+use crate::ui;
+use crate::util::text;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    choices: Choices,
+}
+
+pub fn run(context: &Context, args: &Args) -> Result<Exit> {
+    let project = context.project()?;
+    let lock = project.read_lock()?;
+    let wanted = Settings {
+        process: &context.process,
+        choices: &args.choices,
+        project: &project,
+        lock: lock.as_ref(),
+        afresh: false,
+    }
+    .wanted()?;
+    let catalog = context.catalog()?;
+    let keep = lock.filter(|lock| lock.request.prefer == wanted.request.prefer).map(|lock| lock.cuda);
+    let chosen =
+        resolve::resolve(&catalog, &wanted.request, &wanted.targets, keep).ok().map(|resolution| resolution.cuda);
+    let releases = Releases::new(&catalog, &wanted.request, &wanted.targets, chosen);
+    if args.json {
+        ui::json(&json!({"targets": wanted.targets, "releases": releases.to_json()}))?;
+    } else {
+        wanted.targets.iter().try_for_each(|target| ui::result(format_args!("Target: {target}")))?;
+        ui::result(format_args!("\n{}", releases.table()))?;
+    }
+    if !releases.checked {
+        ui::note("No driver is known, so none was checked. Give --driver or --target.");
+    }
+    Ok(Exit::Done)
+}
+
+/// Every release with its verdict. `lock --explain` shows this too.
+pub struct Releases {
+    assessments: Vec<Assessment>,
+    chosen: Option<ReleaseVersion>,
+    checked: bool,
+}
+
+impl Releases {
+    pub fn new(catalog: &Catalog, request: &Request, targets: &[Target], chosen: Option<ReleaseVersion>) -> Self {
+        Self {
+            assessments: resolve::assess_all(catalog, request, targets),
+            chosen,
+            checked: targets.iter().any(Target::has_driver),
+        }
+    }
+
+    fn verdict(&self, assessment: &Assessment) -> String {
+        let verdict = assessment.verdict();
+        if self.checked || !assessment.obstacles.is_empty() { verdict } else { format!("{verdict}, driver unchecked") }
+    }
+
+    pub fn table(&self) -> String {
+        let header = ["", "CUDA", "Download", "Source", "Fit"].map(str::to_owned).to_vec();
+        let rows = self.assessments.iter().map(|assessment| {
+            let mark = if Some(assessment.cuda) == self.chosen { "*" } else { "" };
+            let size = assessment.download().map_or("-".to_owned(), text::size);
+            vec![
+                mark.to_owned(),
+                assessment.cuda.to_string(),
+                size,
+                text::join(sources(assessment), ","),
+                self.verdict(assessment),
+            ]
+        });
+        text::table(&std::iter::once(header).chain(rows).collect::<Vec<_>>())
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        let releases = self.assessments.iter().map(|assessment| {
+            json!({
+                "cuda": assessment.cuda,
+                "size": assessment.download(),
+                "sources": sources(assessment),
+                "fits": assessment.obstacles.is_empty(),
+                "compatibility": assessment.obstacles.is_empty().then(|| assessment.compatibility(self.checked)),
+                "chosen": Some(assessment.cuda) == self.chosen,
+                "reason": self.verdict(assessment),
+            })
+        });
+        releases.collect()
+    }
+}
+
+fn sources(assessment: &Assessment) -> Vec<crate::model::Source> {
+    text::unique(assessment.packages.iter().map(|package: &Package| package.source))
+}

@@ -1,0 +1,122 @@
+//! Bringing the lock up to date, for every command that needs one.
+
+use serde_json::json;
+
+use super::Context;
+use crate::disk::Replacement;
+use crate::error::{Error, Result};
+use crate::model::Package;
+use crate::project::{CONFIG_FILE, Choices, LOCK_FILE, Lock, Project, Settings};
+use crate::util::text;
+use crate::{resolve, ui};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Policy {
+    /// Lock again if the request or the targets have changed.
+    AsNeeded,
+    /// Fail if they have.
+    Frozen,
+    Upgrade,
+}
+
+impl Policy {
+    pub fn new(frozen: bool, upgrade: bool) -> Self {
+        match (frozen, upgrade) {
+            (true, _) => Self::Frozen,
+            (_, true) => Self::Upgrade,
+            _ => Self::AsNeeded,
+        }
+    }
+}
+
+pub struct Locking {
+    pub lock: Lock,
+    pub reason: String,
+    /// It differs from the file, which hasn't been written yet.
+    pub changed: bool,
+}
+
+impl Locking {
+    pub fn decide(context: &Context, project: &Project, choices: &Choices, policy: Policy) -> Result<Self> {
+        let old = project.read_lock()?;
+        if policy == Policy::Frozen && old.is_none() {
+            return Err(Error::failed(format!("there is no {LOCK_FILE} in {}", project.root.display()))
+                .hint("Run `cudapin lock` first."));
+        }
+        let afresh = policy == Policy::Upgrade;
+        let wanted = Settings { process: &context.process, choices, project, lock: old.as_ref(), afresh }.wanted()?;
+        if let Some(old) = old.as_ref().filter(|_| !afresh) {
+            let changes = wanted.changes_from(old);
+            if changes.is_empty() {
+                return Ok(Self { lock: old.clone(), reason: "as locked".to_owned(), changed: false });
+            }
+            if policy == Policy::Frozen {
+                return Err(Error::failed(format!("{LOCK_FILE} is out of date:\n  {}", changes.join("\n  ")))
+                    .hint("Run `cudapin lock` with the same flags."));
+            }
+            changes.iter().for_each(|change| ui::note(format_args!("Locking again, because of {change}")));
+        }
+        let catalog = context.catalog()?;
+        // A change of preference is a request to choose again.
+        let keep =
+            old.as_ref().filter(|old| !afresh && old.request.prefer == wanted.request.prefer).map(|old| old.cuda);
+        let resolution = resolve::resolve(&catalog, &wanted.request, &wanted.targets, keep).map_err(|error| {
+            let unknown = wanted
+                .request
+                .cuda
+                .as_ref()
+                .is_some_and(|range| !catalog.releases().iter().any(|release| range.contains(release.cuda)));
+            match (&choices.cuda, &project.config) {
+                (Some(_), _) if unknown => error.at("--cuda"),
+                (None, Some(config)) if unknown => {
+                    error.at(format_args!("{}:{}", project.root.join(CONFIG_FILE).display(), config.cuda_line))
+                }
+                (None, None) if wanted.request.cuda.is_some() => {
+                    error.hint("The lock remembers the last --cuda. To take any release, pass --cuda '>=11'.")
+                }
+                _ => error,
+            }
+        })?;
+        let lock = Lock::new(wanted, resolution.cuda, resolution.compatibility, resolution.packages);
+        Ok(Self { changed: old.as_ref() != Some(&lock), lock, reason: resolution.reason })
+    }
+
+    pub fn warn(&self) {
+        resolve::warnings(self.lock.cuda, self.lock.compatibility, &self.lock.targets).into_iter().for_each(ui::warn);
+    }
+
+    /// The new file, written beside the old one. Nothing if there is no change.
+    pub fn prepare(&self, project: &Project) -> Result<Option<Replacement>> {
+        Ok(self.changed.then(|| Replacement::prepare(&project.lock_path(), self.lock.to_yaml())).transpose()?)
+    }
+
+    pub fn save(&self, project: &Project) -> Result<()> {
+        Ok(self.prepare(project)?.map_or(Ok(()), Replacement::commit)?)
+    }
+
+    /// The targets, the release and why, and the components.
+    pub fn describe(&self) -> String {
+        let lock = &self.lock;
+        let mut lines: Vec<String> = lock.targets.iter().map(|target| format!("Target: {target}")).collect();
+        lines.push(format!("{}: {}", console::style(format!("CUDA {}", lock.cuda)).bold(), self.reason));
+        for arch in lock.architectures() {
+            let packages = lock.packages_for(arch);
+            let components = text::join(
+                text::unique(packages.iter().map(|package| format!("{} {}", package.component, package.version))),
+                "   ",
+            );
+            let sources = text::join(text::unique(packages.iter().map(|package| package.source)), " and ");
+            let arch = if lock.architectures().len() > 1 { format!(" for {arch}") } else { String::new() };
+            lines.push(format!(
+                "  {components}   ({} from {sources}{arch})",
+                text::size(Package::total_size(&packages))
+            ));
+        }
+        lines.join("\n")
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        let Lock { cuda, compatibility, targets, packages, .. } = &self.lock;
+        json!({"cuda": cuda, "compatibility": compatibility, "reason": self.reason, "changed": self.changed, "targets": targets, "packages": packages})
+    }
+}

@@ -1,0 +1,82 @@
+//! `cudapin verify`
+
+use serde_json::json;
+
+use super::context::{Context, SiteCaches, Supply, handle_interrupts, selection};
+use crate::error::{Error, Exit, Result};
+use crate::prefix::{Filler, Finding, State};
+use crate::store::{Depth, Fault};
+use crate::ui;
+use crate::util::text;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Restore what is missing or changed, and move extra files to set-aside/ in the prefix
+    #[arg(long)]
+    repair: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    supply: Supply,
+    #[command(flatten)]
+    sites: SiteCaches,
+}
+
+pub fn run(context: &Context, args: &Args) -> Result<Exit> {
+    let project = context.project()?;
+    let prefix = context.prefix(&project);
+    let (wanted, findings) = match (prefix.installed()?, prefix.state()) {
+        (Some(installed), _) => {
+            context.lock_of(&project, &installed)?;
+            (installed.manifest.selection.clone(), prefix.verify(&installed))
+        }
+        // The record itself is gone, so the lock says what should be there.
+        (None, state) => {
+            match project.read_lock()?.filter(|_| state == State::Ours || args.repair && state != State::Foreign) {
+                Some(lock) => (
+                    selection(&lock),
+                    vec![Finding { path: "current/manifest.json".to_owned(), problem: Fault::Missing }],
+                ),
+                None => return context.installed(&prefix).map(|_| Exit::Done),
+            }
+        }
+    };
+    if !args.json && !findings.is_empty() {
+        ui::result(text::table(
+            &findings.iter().map(|finding| vec![finding.problem.to_string(), finding.path.clone()]).collect::<Vec<_>>(),
+        ))?;
+    }
+
+    let repairing = args.repair && !findings.is_empty();
+    let mut remaining = findings.len();
+    if repairing {
+        handle_interrupts();
+        if findings.iter().any(|finding| finding.problem != Fault::Extra) {
+            let (store, fetcher) = (context.store(Some(&args.sites))?, context.fetcher(&args.supply)?);
+            Filler { store: &store, fetcher: &fetcher, depth: Depth::Hashes }.fill(&prefix, &wanted, || Ok(()))?;
+        }
+        let installed = context.installed(&prefix)?;
+        prefix.set_extras_aside(&installed)?;
+        remaining = prefix.verify(&installed).len();
+    }
+    let shown = context.process.show(prefix.path());
+    if args.json {
+        ui::json(
+            &json!({"prefix": prefix.path().to_string_lossy(), "cuda": wanted.cuda, "findings": findings, "repaired": repairing && remaining == 0}),
+        )?;
+    } else if remaining == 0 {
+        ui::result(format_args!(
+            "{}{shown} holds CUDA {}, and every file matches its hash",
+            if repairing { "Repaired. " } else { "" },
+            wanted.cuda
+        ))?;
+    }
+    match remaining {
+        0 => Ok(Exit::Done),
+        _ if repairing => Err(Error::failed(format!("{shown} still has {}", text::count(remaining, "problem")))
+            .hint("Delete it, and run `cudapin install`.")),
+        _ => Err(Error::failed(format!("{shown} has {}", text::count(remaining, "problem")))
+            .hint("Run `cudapin verify --repair`.")),
+    }
+}

@@ -1,0 +1,120 @@
+//! Taking turns without `flock`, which cluster filesystems refuse or keep to one node.
+//!
+//! A lease is a file made with `O_EXCL` that names its holder, who keeps touching it. Leases only save duplicate work:
+//! one may be taken from a holder that was merely slow, so whatever is done under one must be safe to do twice at once.
+
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::{Scratch, owner};
+
+/// Measured on the waiter's own clock, so it doesn't matter whether machines agree on the time.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct Lease(Scratch);
+
+impl Lease {
+    /// Waits for the lease. Returns nothing as soon as `done` says that someone else has finished the work.
+    pub fn acquire(
+        path: &Path,
+        mut done: impl FnMut() -> bool,
+        on_long_wait: impl FnOnce(),
+    ) -> io::Result<Option<Self>> {
+        let mut watch = Watch::new(path);
+        let mut on_long_wait = Some(on_long_wait);
+        loop {
+            match fs_err::OpenOptions::new().write(true).create_new(true).open(path) {
+                Ok(mut file) => {
+                    if let Err(error) = file.write_all(owner::THIS.as_bytes()) {
+                        let _ = std::fs::remove_file(path);
+                        return Err(error);
+                    }
+                    let lease = Self(Scratch::adopt(path.to_owned()));
+                    return Ok((!done()).then_some(lease));
+                }
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error),
+            }
+            if done() {
+                return Ok(None);
+            }
+            watch.pause()?;
+            if let Some(announce) = on_long_wait.take_if(|_| watch.started.elapsed() > Duration::from_secs(1)) {
+                announce();
+            }
+        }
+    }
+
+    /// Waits until nobody holds the lease, without taking it.
+    pub fn wait_until_free(path: &Path) -> io::Result<()> {
+        let mut watch = Watch::new(path);
+        while look(path).is_some() {
+            watch.pause()?;
+        }
+        Ok(())
+    }
+
+    /// Whether a lease is there and its holder is not known to have ended.
+    pub fn is_held(path: &Path) -> bool {
+        let recent =
+            |touched: SystemTime| touched.elapsed().is_ok_and(|age| age < 30 * PATIENCE) || touched > SystemTime::now();
+        look(path)
+            .is_some_and(|(holder, touched)| owner::has_ended(&holder).map_or_else(|| recent(touched), |ended| !ended))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if look(self.0.path()).is_none_or(|(holder, _)| holder != *owner::THIS) {
+            self.0.disown();
+        }
+    }
+}
+
+/// Opens the file because NFS checks its cached attributes on open, and not on `stat`.
+fn look(path: &Path) -> Option<(String, SystemTime)> {
+    let mut holder = String::new();
+    let metadata = match std::fs::File::open(path) {
+        Ok(file) => {
+            let _ = (&file).take(256).read_to_string(&mut holder);
+            file.metadata()
+        }
+        Err(_) => path.symlink_metadata(),
+    };
+    Some((holder, metadata.ok()?.modified().ok()?))
+}
+
+struct Watch<'a> {
+    path: &'a Path,
+    started: Instant,
+    seen: Option<(String, SystemTime)>,
+    unchanged_since: Instant,
+}
+
+impl<'a> Watch<'a> {
+    fn new(path: &'a Path) -> Self {
+        Self { path, started: Instant::now(), seen: None, unchanged_since: Instant::now() }
+    }
+
+    /// Sleeps a little, or removes the lease if its holder is gone.
+    fn pause(&mut self) -> io::Result<()> {
+        let now = look(self.path);
+        if now != self.seen {
+            (self.seen, self.unchanged_since) = (now, Instant::now());
+        }
+        if let Some((holder, _)) = &self.seen {
+            // A holder writes its name at once, so a lease with none was killed at birth.
+            let patience = if holder.is_empty() { PATIENCE / 10 } else { PATIENCE };
+            let gone = owner::has_ended(holder) == Some(true) || self.unchanged_since.elapsed() > patience;
+            if gone && look(self.path) == self.seen {
+                return match fs_err::remove_file(self.path) {
+                    Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+                    _ => Ok(()),
+                };
+            }
+        }
+        std::thread::sleep((self.started.elapsed() / 8).clamp(Duration::from_millis(5), Duration::from_millis(400)));
+        Ok(())
+    }
+}

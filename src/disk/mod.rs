@@ -1,0 +1,108 @@
+//! Changing files safely on storage that many machines share, where `flock` and hard links may not work.
+
+mod lease;
+mod owner;
+mod scratch;
+mod volume;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::fd::IntoRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+pub use lease::Lease;
+pub use scratch::{Scratch, abandoned_in, clean_up_on_signal, live_in, settle, sweep};
+pub use volume::{Tally, Volume};
+
+/// Closes a file and reports the result. NFS tells of a full disk or quota only here.
+pub fn close(file: fs_err::File) -> io::Result<()> {
+    let (file, path) = file.into_parts();
+    // SAFETY: the descriptor was just taken from its only owner.
+    if unsafe { libc::close(file.into_raw_fd()) } == 0 {
+        return Ok(());
+    }
+    let error = io::Error::last_os_error();
+    Err(io::Error::new(error.kind(), format!("failed to write to file `{}`: {error}", path.display())))
+}
+
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
+    let mut file = fs_err::File::create(path)?;
+    file.write_all(contents.as_ref())?;
+    close(file)
+}
+
+/// New contents for a file, written beside it and not yet in its place.
+pub struct Replacement {
+    scratch: Scratch,
+    path: PathBuf,
+}
+
+impl Replacement {
+    /// A link stays a link, and a file keeps its mode.
+    pub fn prepare(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<Self> {
+        let path = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let folder = path.parent().unwrap_or(Path::new("."));
+        sweep(folder);
+        let scratch = Scratch::name_in(folder);
+        write(scratch.path(), contents)
+            .map_err(|error| io::Error::new(error.kind(), format!("can't write {}: {error}", path.display())))?;
+        if let Ok(old) = path.metadata() {
+            let _ = std::fs::set_permissions(scratch.path(), old.permissions());
+        }
+        Ok(Self { scratch, path })
+    }
+
+    pub fn commit(self) -> io::Result<()> {
+        self.scratch.rename_to(&self.path)
+    }
+}
+
+/// Readers see the old contents or the new, never a part.
+pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
+    // A device or pipe, such as /dev/stdout, can only be written to.
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return write(path, contents);
+    }
+    Replacement::prepare(path, contents)?.commit()
+}
+
+/// Makes `link` point at `target` in one step, whatever link was there.
+pub fn point(link: &Path, target: &Path) -> io::Result<()> {
+    if std::fs::read_link(link).is_ok_and(|now| now == target) {
+        return Ok(());
+    }
+    let scratch = Scratch::name_in(link.parent().unwrap_or(Path::new(".")));
+    fs_err::os::unix::fs::symlink(target, scratch.path())?;
+    scratch.rename_to(link)
+}
+
+/// Removes a file, link or folder. It leaves its name in one step, so nobody finds a part of it there.
+pub fn remove(path: &Path) -> io::Result<()> {
+    let scratch = Scratch::name_in(path.parent().unwrap_or(Path::new(".")));
+    match fs_err::rename(path, scratch.path()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}
+
+/// The names in a folder, sorted. None for a folder that can't be read.
+pub fn names_in(folder: &Path) -> Vec<OsString> {
+    let mut names: Vec<_> =
+        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
+    names.sort();
+    names
+}
+
+/// Everything under `root` that isn't a folder, without following links.
+pub fn walk(root: &Path) -> Vec<(PathBuf, std::fs::Metadata)> {
+    match root.symlink_metadata() {
+        Ok(metadata) if metadata.is_dir() => names_in(root).iter().flat_map(|name| walk(&root.join(name))).collect(),
+        Ok(metadata) => vec![(root.to_owned(), metadata)],
+        Err(_) => Vec::new(),
+    }
+}
+
+pub fn is_another_users(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.uid() != rustix::process::geteuid().as_raw())
+}

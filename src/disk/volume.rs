@@ -1,0 +1,60 @@
+//! Free space.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use crate::error::{Error, Result};
+use crate::util::text;
+
+/// The filesystem that `path` is on, or would be on if it were made.
+pub struct Volume {
+    pub device: u64,
+    /// Unknown where the filesystem reports no size.
+    free_bytes: Option<u64>,
+    free_files: Option<u64>,
+}
+
+impl Volume {
+    pub fn of(path: &Path) -> Option<Self> {
+        let (existing, metadata) = path.ancestors().find_map(|folder| Some((folder, folder.metadata().ok()?)))?;
+        let stats = rustix::fs::statvfs(existing).ok()?;
+        Some(Self {
+            device: metadata.dev(),
+            free_bytes: (stats.f_blocks > 0).then(|| stats.f_bavail.saturating_mul(stats.f_frsize)),
+            free_files: (stats.f_files > 0).then_some(stats.f_favail),
+        })
+    }
+
+    pub fn check_room(&self, path: &Path, bytes: u64, files: u64) -> Result<()> {
+        let shortage = match (self.free_bytes, self.free_files) {
+            (Some(free), _) if free < bytes => {
+                format!("at least {}, and {} is free", text::size(bytes), text::size(free))
+            }
+            (_, Some(free)) if free < files => format!("at least {files} files, and there is room for {free}"),
+            _ => return Ok(()),
+        };
+        Err(Error::failed(format!("not enough space: {} needs {shortage}", path.display())))
+    }
+}
+
+/// Adds up the space that removals give back. A file counts once all of its hard links are gone.
+#[derive(Default)]
+pub struct Tally {
+    /// By device and inode: the size, and how many links remain.
+    files: BTreeMap<(u64, u64), (u64, u64)>,
+}
+
+impl Tally {
+    /// Call it before `path` is removed.
+    pub fn add(&mut self, path: &Path) {
+        for (_, file) in super::walk(path).into_iter().filter(|(_, metadata)| metadata.is_file()) {
+            let (_, links) = self.files.entry((file.dev(), file.ino())).or_insert((file.len(), file.nlink()));
+            *links = links.saturating_sub(1);
+        }
+    }
+
+    pub fn freed(&self) -> u64 {
+        self.files.values().filter(|(_, links)| *links == 0).map(|(size, _)| size).sum()
+    }
+}

@@ -1,0 +1,129 @@
+//! Where something is: a URL or a local path. Credentials are held apart, and never shown.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::error::{Error, Result};
+use crate::process::Process;
+
+#[derive(Clone)]
+pub struct Address {
+    url: Url,
+    login: Option<(String, String)>,
+}
+
+impl Address {
+    /// A folder, as a user names it. The error doesn't repeat the text, which may hold a password.
+    pub fn folder(text: &str, process: &Process) -> Result<Self> {
+        let url = if text.contains("://") {
+            let url = Url::parse(text).map_err(|error| {
+                Error::usage(format!("not a valid URL: {error}"))
+                    .hint("In a password, write `#` as %23, `/` as %2F and `?` as %3F.")
+            })?;
+            if !["http", "https", "file"].contains(&url.scheme()) {
+                return Err(Error::usage(format!("{}:// isn't supported", url.scheme()))
+                    .hint("Use http://, https:// or a folder."));
+            }
+            url
+        } else {
+            let path = process.absolute(Path::new(text));
+            if text.contains('@') && !path.exists() {
+                return Err(Error::usage("neither a URL nor a folder that exists")
+                    .hint("A URL starts with https:// or http://."));
+            }
+            Url::from_directory_path(path).map_err(|()| Error::usage("not a usable path"))?
+        };
+        Ok(Self::new(url).child(""))
+    }
+
+    fn new(mut url: Url) -> Self {
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let stated = !url.username().is_empty() || url.password().is_some();
+        let login = stated.then(|| (decode(url.username()), decode(url.password().unwrap_or_default())));
+        let _ = (url.set_username(""), url.set_password(None));
+        url.set_fragment(None);
+        Self { url, login }
+    }
+
+    /// A file or folder under this folder. A query, such as a signature, carries over.
+    pub fn child(&self, path: &str) -> Self {
+        let mut child = self.clone();
+        child.url.set_path(&format!("{}/{}", self.url.path().trim_end_matches('/'), path.trim_start_matches('/')));
+        child
+    }
+
+    /// Follows a link or a redirect. Credentials stay behind when it leads to another origin.
+    pub fn follow(&self, link: &str) -> Result<Self> {
+        let refuse = |why: &str| Error::failed(format!("{self} points to {why}"));
+        let mut next = Self::new(self.url.join(link).map_err(|_| refuse("something that isn't a URL"))?);
+        match (self.url.scheme(), next.url.scheme()) {
+            (_, "https") | ("http" | "file", "http") | ("file", "file") => {}
+            (_, scheme) => return Err(refuse(&format!("a less safe {scheme}:// address"))),
+        }
+        let upgraded = next.url.host() == self.url.host() && (self.url.port(), next.url.port()) == (None, None);
+        if next.login.is_none() && (next.url.origin() == self.url.origin() || upgraded) {
+            next.login.clone_from(&self.login);
+        }
+        Ok(next)
+    }
+
+    pub fn local(&self) -> Option<PathBuf> {
+        (self.url.scheme() == "file").then(|| self.url.to_file_path().unwrap_or_else(|()| self.url.path().into()))
+    }
+
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    pub fn login(&self) -> Option<&(String, String)> {
+        self.login.as_ref()
+    }
+
+    pub fn file_name(&self) -> String {
+        percent_decode_str(self.url.path().rsplit('/').next().unwrap_or_default()).decode_utf8_lossy().into_owned()
+    }
+}
+
+impl fmt::Display for Address {
+    /// Leaves out the query and conda's `/t/<token>/`, which are credentials too.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(path) = self.local() {
+            return path.display().fmt(f);
+        }
+        f.write_str(&self.url.origin().ascii_serialization())?;
+        let mut previous = "";
+        for segment in self.url.path().split('/').skip(1) {
+            write!(f, "/{}", if previous == "t" { "***" } else { segment })?;
+            previous = segment;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn folder(text: &str) -> Address {
+        Address::folder(text, &Process::default()).unwrap()
+    }
+
+    #[test]
+    fn no_kind_of_credential_is_shown() {
+        let address = folder("https://me:s3cret@mirror.example/t/tok3n/channel?sig=abc").child("noarch/x.conda");
+        assert_eq!(address.to_string(), "https://mirror.example/t/***/channel/noarch/x.conda");
+    }
+
+    #[test]
+    fn a_login_stays_with_its_origin() {
+        let address = folder("https://me:p%40ss@mirror.example/simple");
+        assert_eq!(address.follow("../files/x.whl").unwrap().login().unwrap().1, "p@ss");
+        assert!(address.follow("https://files.example/x.whl").unwrap().login().is_none());
+        assert!(address.follow("https://mirror.example:8443/x.whl").unwrap().login().is_none());
+        assert!(address.follow("http://mirror.example/x.whl").is_err());
+        assert!(address.follow("file:///etc/passwd").is_err());
+    }
+}

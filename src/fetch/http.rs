@@ -1,0 +1,229 @@
+//! One HTTP request: trust, credentials, redirects, and which failures are worth another try.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use reqwest::blocking::{Client, Response};
+use reqwest::{StatusCode, header};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use super::Address;
+use crate::error::{Error, Result};
+use crate::process::Process;
+use crate::ui;
+use crate::util::text;
+
+const MAX_REDIRECTS: usize = 10;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
+/// Read on top of the system's roots, `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+const EXTRA_ROOTS: [&str; 4] = ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "CONDA_SSL_VERIFY"];
+
+pub enum Failure {
+    NotFound(Error),
+    /// No connection could be made.
+    Unreachable(Error),
+    /// The server asked for a pause, perhaps of a given length.
+    Busy(Error, Option<Duration>),
+    Passing(Error),
+    Final(Error),
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let (Failure::NotFound(error)
+        | Failure::Unreachable(error)
+        | Failure::Busy(error, _)
+        | Failure::Passing(error)
+        | Failure::Final(error)) = failure;
+        error
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+/// Counts failures in a row. Any progress starts the count again, so a slow, shaky link still finishes.
+#[derive(Default)]
+pub struct Retries {
+    failures: u32,
+    has_connected: bool,
+}
+
+impl Retries {
+    pub fn progressed(&mut self) {
+        *self = Self { failures: 0, has_connected: true };
+    }
+
+    /// Sleeps before the next try, or gives the failure back.
+    pub fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
+        let backoff = Duration::from_millis(100 << self.failures.min(6));
+        let (limit, wait, error) = match &failure {
+            Failure::NotFound(_) | Failure::Final(_) => return Err(failure),
+            Failure::Unreachable(error) => (if self.has_connected { 8 } else { 1 }, backoff, error),
+            Failure::Passing(error) => (5, backoff, error),
+            Failure::Busy(error, asked) => (8, asked.unwrap_or_default().max(backoff), error),
+        };
+        if self.failures >= limit || wait > MAX_RETRY_AFTER {
+            return Err(failure);
+        }
+        self.failures += 1;
+        let message = format!("{error}; trying again in {:.1} s", wait.as_secs_f64());
+        if wait.as_secs() >= 1 {
+            ui::note(message)
+        } else {
+            ui::detail(message)
+        }
+        std::thread::sleep(wait);
+        Ok(())
+    }
+}
+
+struct Session {
+    client: Client,
+    netrc: Option<netrc::Netrc>,
+    stall: Duration,
+}
+
+/// Nothing is set up until the first request, because most runs make none.
+pub struct Http {
+    process: Process,
+    offline: bool,
+    session: OnceLock<Result<Session>>,
+}
+
+impl Http {
+    pub fn new(process: &Process, offline: bool) -> Arc<Self> {
+        Arc::new(Self { process: process.clone(), offline, session: OnceLock::new() })
+    }
+
+    /// A successful response, and where the redirects ended.
+    pub fn get(&self, address: &Address, extra: (header::HeaderName, &str)) -> Result<(Response, Address), Failure> {
+        if self.offline {
+            return Err(Error::failed(format!("{address} needs a connection, and --offline is set")).into());
+        }
+        let session = self.session.get_or_init(|| start(&self.process)).as_ref().map_err(Error::clone)?;
+        let mut address = address.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = session.client.get(address.url().clone()).header(extra.0.clone(), extra.1);
+            // netrc's `default` entry is passed over: it would go to every host that a redirect names.
+            let saved = session
+                .netrc
+                .as_ref()
+                .and_then(|netrc| netrc.hosts.get(address.url().host_str().filter(|host| *host != "default")?));
+            let saved = saved.map(|entry| (entry.login.clone(), entry.password.clone()));
+            if let Some((user, password)) = address.login().or(saved.as_ref()) {
+                request = request.basic_auth(user, Some(password));
+            }
+            let response = request.send().map_err(|error| not_sent(&address, error, session.stall))?;
+            match text_header(&response, header::LOCATION) {
+                Some(location) if response.status().is_redirection() => address = address.follow(location)?,
+                _ if response.status().is_success() => return Ok((response, address)),
+                _ => return Err(refused(&address, &response)),
+            }
+        }
+        Err(Error::failed(format!("{address} redirects more than {MAX_REDIRECTS} times")).into())
+    }
+}
+
+pub fn text_header(response: &Response, name: header::HeaderName) -> Option<&str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+fn start(process: &Process) -> Result<Session> {
+    let stall = process.seconds("CUDAPIN_HTTP_TIMEOUT", 30)?;
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    let bundles = text::unique(EXTRA_ROOTS.iter().filter_map(|name| process.path(name)));
+    for bundle in bundles.iter().filter(|bundle| Some(*bundle) != process.path("SSL_CERT_FILE").as_ref()) {
+        let files = if bundle.is_dir() {
+            crate::disk::walk(bundle).into_iter().map(|(path, _)| path).collect()
+        } else {
+            vec![bundle.clone()]
+        };
+        roots.add_parsable_certificates(
+            files
+                .iter()
+                .flat_map(CertificateDer::pem_file_iter)
+                .flat_map(|certificates| certificates.map_while(Result::ok)),
+        );
+    }
+    let setup = |error: &dyn std::error::Error| Error::failed(format!("can't set up HTTP: {}", causes(error)));
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly with an old C compiler")]
+    let provider = rustls::crypto::ring::default_provider();
+    let tls = rustls::ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| setup(&error))?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    // In the blocking client this limit applies to each read, so it catches stalls and spares long downloads.
+    let client = Client::builder()
+        .tls_backend_preconfigured(tls)
+        .user_agent(concat!("cudapin/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(stall)
+        .build()
+        .map_err(|error| setup(&error.without_url()))?;
+    Ok(Session { client, netrc: read_netrc(process), stall })
+}
+
+fn read_netrc(process: &Process) -> Option<netrc::Netrc> {
+    let path = process.path("NETRC").or_else(|| Some(process.home()?.join(".netrc")))?;
+    let parsed = text::read(&path, 1 << 20).ok()?.parse().ok();
+    if parsed.is_none() {
+        // The parser's message quotes the file, so it isn't shown.
+        ui::warn(format_args!("{} isn't valid netrc, so its logins aren't used.", path.display()));
+    }
+    parsed
+}
+
+/// The innermost cause, which is the one that says something.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+fn not_sent(address: &Address, error: reqwest::Error, stall: Duration) -> Failure {
+    let (timed_out, connecting) = (error.is_timeout(), error.is_connect());
+    let cause =
+        if timed_out { format!("no answer for {} s", stall.as_secs_f64()) } else { causes(&error.without_url()) };
+    let error = Error::failed(format!("can't reach {address}: {cause}"));
+    if cause.contains("certificate") {
+        Failure::Final(
+            error.hint(
+                "If a proxy inspects TLS here, set SSL_CERT_FILE or REQUESTS_CA_BUNDLE to your site's CA bundle.",
+            ),
+        )
+    } else if connecting || timed_out {
+        Failure::Unreachable(error.hint("Behind a proxy, check HTTPS_PROXY. With no connection here, run `cudapin fetch --to DIR` elsewhere, then use --from DIR."))
+    } else {
+        Failure::Passing(error)
+    }
+}
+
+fn refused(address: &Address, response: &Response) -> Failure {
+    let status = response.status();
+    let error = Error::failed(format!("{address} answered {status}"));
+    let asked = text_header(response, header::RETRY_AFTER).and_then(|value| match value.trim().parse() {
+        Ok(seconds) => Some(Duration::from_secs(seconds)),
+        Err(_) => httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok(),
+    });
+    match status {
+        StatusCode::NOT_FOUND | StatusCode::GONE => Failure::NotFound(error),
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            Failure::Final(error.hint("If it needs a login, put one for this host in ~/.netrc, or in the URL."))
+        }
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+            Failure::Final(error.hint("Put the proxy's login in HTTPS_PROXY and HTTP_PROXY."))
+        }
+        _ if status == StatusCode::TOO_MANY_REQUESTS || asked.is_some() => {
+            let pause =
+                asked.map(|asked| format!(" It asks for a pause of {} s.", asked.as_secs())).unwrap_or_default();
+            Failure::Busy(error.hint(format!("The server is busy, so try again later.{pause}")), asked)
+        }
+        _ if status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT => Failure::Passing(error),
+        _ => Failure::Final(error),
+    }
+}

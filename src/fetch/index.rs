@@ -1,0 +1,135 @@
+//! Small documents from a source: metadata files, and pages that list files.
+
+use std::io::{self, Read};
+
+use regex_lite::Regex;
+use reqwest::header;
+use serde::Deserialize;
+
+use super::Address;
+use super::http::{Failure, Http, Retries, causes, text_header};
+use crate::error::{Error, Result};
+use crate::model::Sha256;
+
+const MAX_BYTES: u64 = 1 << 30;
+const SIMPLE_API: &str = "application/vnd.pypi.simple.v1+json, text/html;q=0.5, */*;q=0.1";
+
+/// A file on a listing. Only a Python index states the rest.
+pub struct Listed {
+    pub name: String,
+    pub address: Address,
+    pub sha256: Option<Sha256>,
+    pub size: Option<u64>,
+    pub yanked: bool,
+}
+
+impl Http {
+    /// Nothing when the source says that there is no such file.
+    pub fn document(&self, address: &Address) -> Result<Option<Vec<u8>>> {
+        Ok(self.read(address, "*/*")?.map(|(bytes, _)| bytes))
+    }
+
+    fn read(&self, address: &Address, accept: &str) -> Result<Option<(Vec<u8>, Address)>> {
+        if let Some(path) = address.local() {
+            return match fs_err::read(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+                bytes => Ok(Some((bytes?, address.clone()))),
+            };
+        }
+        let mut retries = Retries::default();
+        loop {
+            let attempt = self.get(address, (header::ACCEPT, accept)).and_then(|(response, ended_at)| {
+                let mut bytes = Vec::new();
+                let broken = |error: io::Error| {
+                    Failure::Passing(Error::failed(format!("reading {address} broke off: {}", causes(&error))))
+                };
+                response.take(MAX_BYTES).read_to_end(&mut bytes).map_err(broken)?;
+                Ok((bytes, ended_at))
+            });
+            match attempt {
+                Ok(document) => return Ok(Some(document)),
+                Err(Failure::NotFound(_)) => return Ok(None),
+                Err(failure) => retries.pause(failure)?,
+            }
+        }
+    }
+
+    /// The files in a folder: a project of a Python index in JSON or HTML, a server's listing, or a local folder.
+    pub fn listing(&self, folder: &Address) -> Result<Vec<Listed>> {
+        let page = match folder.local() {
+            Some(path) if path.join("index.html").is_file() => folder.child("index.html"),
+            Some(path) => {
+                let names = crate::disk::names_in(&path).into_iter().filter_map(|name| name.into_string().ok());
+                return Ok(names
+                    .map(|name| Listed { address: folder.child(&name), name, sha256: None, size: None, yanked: false })
+                    .collect());
+            }
+            None => folder.child(""),
+        };
+        let Some((bytes, page)) = self.read(&page, SIMPLE_API)? else { return Ok(Vec::new()) };
+        if bytes.trim_ascii_start().starts_with(b"{") {
+            return from_json(&bytes, &page);
+        }
+        Ok(from_html(&String::from_utf8_lossy(&bytes), &page))
+    }
+
+    pub fn size_of(&self, address: &Address) -> Result<u64> {
+        if let Some(path) = address.local() {
+            return Ok(fs_err::metadata(path)?.len());
+        }
+        let (response, _) = self.get(address, (header::RANGE, "bytes=0-0"))?;
+        let size = match text_header(&response, header::CONTENT_RANGE) {
+            Some(_) => super::ranges::content_range(&response).and_then(|(_, size)| size),
+            None => response.content_length(),
+        };
+        size.ok_or_else(|| Error::failed(format!("{address} doesn't state its size")))
+    }
+}
+
+fn from_json(bytes: &[u8], page: &Address) -> Result<Vec<Listed>> {
+    #[derive(Deserialize)]
+    struct Project {
+        files: Vec<File>,
+    }
+    #[derive(Deserialize)]
+    struct File {
+        filename: String,
+        url: String,
+        #[serde(default)]
+        hashes: serde_json::Value,
+        size: Option<u64>,
+        /// False, true, or the reason.
+        #[serde(default)]
+        yanked: serde_json::Value,
+    }
+    let project: Project = serde_json::from_slice(bytes)
+        .map_err(|error| Error::failed(format!("{page} isn't a package index: {error}")))?;
+    let listed = project.files.into_iter().map(|file| {
+        Ok(Listed {
+            address: page.follow(&file.url)?,
+            name: file.filename,
+            sha256: file.hashes["sha256"].as_str().and_then(|hash| hash.parse().ok()),
+            size: file.size,
+            yanked: file.yanked == true || file.yanked.is_string(),
+        })
+    });
+    listed.collect()
+}
+
+fn from_html(html: &str, page: &Address) -> Vec<Listed> {
+    let anchors = Regex::new(r#"(?i)<a\s(?:[^>"']|"[^"]*"|'[^']*')*>"#).expect("a valid pattern");
+    let href = Regex::new(r#"(?i)\shref\s*=\s*["']?([^"'\s>]+)"#).expect("a valid pattern");
+    let listed = anchors.find_iter(html).filter_map(|anchor| {
+        let link = href.captures(anchor.as_str())?[1].replace("&amp;", "&");
+        let address = page.follow(&link).ok()?;
+        let sha256 = link.split_once("#sha256=").and_then(|(_, hash)| hash.parse().ok());
+        Some(Listed {
+            name: address.file_name(),
+            address,
+            sha256,
+            size: None,
+            yanked: anchor.as_str().contains("data-yanked"),
+        })
+    });
+    listed.collect()
+}

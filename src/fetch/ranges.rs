@@ -1,0 +1,198 @@
+//! Downloading one file over several connections, and handing its bytes on in order.
+
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::{Arc, mpsc};
+
+use indicatif::ProgressBar;
+use reqwest::blocking::Response;
+use reqwest::{StatusCode, header};
+
+use super::Address;
+use super::http::{Failure, Http, Retries, causes, text_header};
+use crate::error::{Error, Result};
+use crate::util::pipe::Piece;
+
+const RANGE: u64 = 4 << 20;
+
+#[derive(Clone)]
+pub struct Download {
+    pub http: Arc<Http>,
+    pub address: Address,
+    pub size: u64,
+    pub bar: ProgressBar,
+}
+
+/// A response, and which of the file's bytes are in it.
+struct Opened {
+    response: Response,
+    holds: Range<u64>,
+    /// Where the redirects ended. Later ranges go straight there.
+    direct: Address,
+}
+
+/// Bytes for a worker to fetch, and the channel for them, which closes when they are all sent.
+struct Job {
+    span: Range<u64>,
+    opened: Option<Opened>,
+    pieces: mpsc::Sender<Result<Piece>>,
+}
+
+impl Download {
+    /// Passes the file from `start` on to `sink`. At most `connections` ranges are in memory.
+    pub fn run(&self, start: u64, connections: usize, sink: &mut dyn FnMut(Piece) -> Result<()>) -> Result<()> {
+        let mut spans = (start..self.size)
+            .step_by(RANGE as usize)
+            .map(|from| from..self.size.min(from.saturating_add(RANGE)))
+            .peekable();
+        let Some(first_span) = spans.peek() else { return Ok(()) };
+        let mut retries = Retries::default();
+        let first = loop {
+            match self.open(&self.address, first_span) {
+                Ok(opened) => break opened,
+                Err(failure) => retries.pause(failure)?,
+            }
+        };
+        let direct = first.direct.clone();
+        if first.holds.end == self.size {
+            // The file is small, or the server ignores ranges.
+            return self.read_span(start..self.size, Some(first), &direct, sink);
+        }
+
+        // A worker gets its next range only once its last has been consumed, so it never holds a connection idle.
+        let mut first = Some(first);
+        let mut queue = std::collections::VecDeque::new();
+        let mut assign = |worker: mpsc::Sender<Job>| {
+            let (pieces, arriving) = mpsc::channel();
+            worker.send(Job { span: spans.next()?, opened: first.take(), pieces }).ok()?;
+            Some((worker, arriving))
+        };
+        queue.extend((0..connections).map_while(|_| assign(self.spawn_worker(direct.clone()))));
+        while let Some((worker, arriving)) = queue.pop_front() {
+            arriving.into_iter().try_for_each(|piece| sink(piece?))?;
+            queue.extend(assign(worker));
+        }
+        Ok(())
+    }
+
+    /// Not joined: after an error, nobody should wait for a worker that is stuck in a read.
+    fn spawn_worker(&self, direct: Address) -> mpsc::Sender<Job> {
+        let (worker, jobs) = mpsc::channel::<Job>();
+        let download = self.clone();
+        std::thread::spawn(move || {
+            for Job { span, opened, pieces } in jobs {
+                let mut send = |piece| pieces.send(Ok(piece)).map_err(|_| Error::failed("the download was called off"));
+                if let Err(error) = download.read_span(span, opened, &direct, &mut send) {
+                    let _ = pieces.send(Err(error));
+                }
+            }
+        });
+        worker
+    }
+
+    /// After a break, it asks for only what is still missing.
+    fn read_span(
+        &self,
+        mut span: Range<u64>,
+        mut opened: Option<Opened>,
+        direct: &Address,
+        sink: &mut dyn FnMut(Piece) -> Result<()>,
+    ) -> Result<()> {
+        let mut retries = Retries::default();
+        retries.progressed();
+        while !span.is_empty() {
+            let before = span.start;
+            let response =
+                opened.take().map_or_else(|| self.open(direct, &span), Ok).or_else(|failure| match failure {
+                    // A signed address may have expired.
+                    Failure::Final(_) | Failure::NotFound(_) if direct.url() != self.address.url() => {
+                        self.open(&self.address, &span)
+                    }
+                    other => Err(other),
+                });
+            let outcome = response.and_then(|opened| self.read_body(opened, &mut span, sink));
+            if span.start > before {
+                retries.progressed();
+            }
+            if let Err(failure) = outcome {
+                retries.pause(failure)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&self, address: &Address, span: &Range<u64>) -> Result<Opened, Failure> {
+        let (response, direct) =
+            self.http.get(address, (header::RANGE, &format!("bytes={}-{}", span.start, span.end - 1)))?;
+        let (holds, size) = if response.status() == StatusCode::PARTIAL_CONTENT {
+            let stated = content_range(&response).filter(|(holds, _)| holds.contains(&span.start));
+            stated.ok_or_else(|| {
+                Failure::Passing(Error::failed(format!("{direct} sent other bytes than were asked for")))
+            })?
+        } else {
+            (0..self.size, response.content_length())
+        };
+        let is_page = text_header(&response, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"));
+        match size {
+            Some(size) if size == self.size => {}
+            _ if is_page => return Err(web_page(&direct).into()),
+            Some(size) => return Err(wrong_size(&direct, size, self.size).into()),
+            None => {}
+        }
+        Ok(Opened { response, holds, direct })
+    }
+
+    fn read_body(
+        &self,
+        opened: Opened,
+        span: &mut Range<u64>,
+        sink: &mut dyn FnMut(Piece) -> Result<()>,
+    ) -> Result<(), Failure> {
+        let Opened { mut response, holds, direct } = opened;
+        let broken =
+            |cause: String| Failure::Passing(Error::failed(format!("the download from {direct} broke off: {cause}")));
+        let unwanted = span.start - holds.start;
+        if io::copy(&mut response.by_ref().take(unwanted), &mut io::sink()).map_err(|error| broken(causes(&error)))?
+            < unwanted
+        {
+            return Err(broken("it ended early".to_owned()));
+        }
+        let end = span.end.min(holds.end);
+        while span.start < end {
+            let (piece, outcome) = Piece::fill(&mut response.by_ref().take(end - span.start));
+            if span.start == 0 && piece.trim_ascii_start().starts_with(b"<") {
+                return Err(web_page(&direct).into());
+            }
+            let length = piece.len() as u64;
+            span.start += length;
+            self.bar.inc(length);
+            sink(piece)?;
+            outcome.map_err(|error| broken(causes(&error)))?;
+            if length == 0 {
+                return Err(broken("it ended early".to_owned()));
+            }
+        }
+        if end == holds.end {
+            // Seeing the body's end is what lets the connection be used again.
+            let _ = response.read(&mut [0]);
+        }
+        Ok(())
+    }
+}
+
+/// The bytes in a partial response, and the whole file's size.
+pub fn content_range(response: &Response) -> Option<(Range<u64>, Option<u64>)> {
+    let (span, size) = text_header(response, header::CONTENT_RANGE)?.strip_prefix("bytes ")?.split_once('/')?;
+    let (first, last) = span.split_once('-')?;
+    Some((first.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?, size.parse().ok()))
+}
+
+fn web_page(address: &Address) -> Error {
+    Error::failed(format!("{address} gave an HTML page in place of the archive"))
+        .hint("A proxy or login page is probably in the way. Open that address in a browser, or check HTTPS_PROXY.")
+}
+
+pub fn wrong_size(address: &Address, found: u64, expected: u64) -> Error {
+    Error::failed(format!("{address} has the wrong size: {found} bytes, and the lock says {expected}"))
+        .hint("That copy is damaged or incomplete, or is another file.")
+}

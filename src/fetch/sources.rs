@@ -1,0 +1,228 @@
+//! Finding each source's address: the flag, the variable, the user's conda, pip or uv settings, then the default.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use rattler_conda_types::{Channel, ChannelConfig};
+
+use super::Address;
+use crate::error::{Error, Result};
+use crate::model::Source;
+use crate::process::Process;
+use crate::ui;
+use crate::util::{child, text, yaml};
+
+const CHANNEL: &str = "conda-forge";
+const NVIDIA_ARCHIVES: &str = "https://developer.download.nvidia.com/compute/cuda/redist";
+const NVIDIA_WHEELS: &str = "https://pypi.nvidia.com";
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Sources")]
+pub struct Mirrors {
+    /// A mirror of conda-forge [env: CUDAPIN_CONDA_CHANNEL]
+    #[arg(long, value_name = "URL")]
+    pub conda_channel: Option<String>,
+    /// A Python package index with NVIDIA's wheels [env: CUDAPIN_WHEEL_INDEX]
+    #[arg(long, value_name = "URL")]
+    pub wheel_index: Option<String>,
+    /// A mirror of NVIDIA's compute/cuda/redist folder [env: CUDAPIN_NVIDIA_MIRROR]
+    #[arg(long, value_name = "URL")]
+    pub nvidia_mirror: Option<String>,
+    /// Open no connection
+    #[arg(long)]
+    pub offline: bool,
+}
+
+/// An address as written, and where it was written.
+type Found = (String, String);
+
+pub fn flag(source: Source) -> &'static str {
+    match source {
+        Source::CondaForge => "--conda-channel",
+        Source::Wheels => "--wheel-index",
+        Source::Nvidia => "--nvidia-mirror",
+    }
+}
+
+/// Looks each address up once, and only if it's needed: asking pip takes a while.
+pub struct Sources {
+    mirrors: Mirrors,
+    process: Process,
+    roots: [OnceLock<Result<Address>>; 3],
+}
+
+impl Sources {
+    pub fn new(mirrors: &Mirrors, process: &Process) -> Self {
+        Self { mirrors: mirrors.clone(), process: process.clone(), roots: Default::default() }
+    }
+
+    pub fn root(&self, source: Source) -> Result<Address> {
+        self.roots[source as usize].get_or_init(|| self.find(source)).clone()
+    }
+
+    fn find(&self, source: Source) -> Result<Address> {
+        let process = &self.process;
+        let (given, name) = match source {
+            Source::CondaForge => (&self.mirrors.conda_channel, "CUDAPIN_CONDA_CHANNEL"),
+            Source::Wheels => (&self.mirrors.wheel_index, "CUDAPIN_WHEEL_INDEX"),
+            Source::Nvidia => (&self.mirrors.nvidia_mirror, "CUDAPIN_NVIDIA_MIRROR"),
+        };
+        let given = given.clone().map(|text| (text, flag(source).to_owned())).or_else(|| variable(process, name));
+        let default = |address: &str| (address.to_owned(), "the default".to_owned());
+        let (text, origin) = match (source, given) {
+            (Source::CondaForge, Some((name, _))) if name == CHANNEL && !process.cwd.join(CHANNEL).is_dir() => {
+                conda(process)
+            }
+            (_, Some(given)) => given,
+            (Source::CondaForge, None) => conda(process),
+            (Source::Wheels, None) => wheel_setting(process).or_else(ask_pip).unwrap_or_else(|| default(NVIDIA_WHEELS)),
+            (Source::Nvidia, None) => default(NVIDIA_ARCHIVES),
+        };
+        let address = Address::folder(&text, process).map_err(|error: Error| error.at(&origin))?;
+        ui::detail(format_args!("{source} is at {address}, from {origin}"));
+        Ok(address)
+    }
+}
+
+fn variable(process: &Process, name: &str) -> Option<Found> {
+    process.text(name).map(|value| (value, name.to_owned()))
+}
+
+/// The first of `files` in which `find` finds an address. Another tool's broken file is that tool's to report.
+fn first_in(files: impl IntoIterator<Item = Option<PathBuf>>, find: impl Fn(&str) -> Option<String>) -> Option<Found> {
+    files
+        .into_iter()
+        .flatten()
+        .find_map(|path| Some((find(&text::read(&path, yaml::MAX_BYTES).ok()?)?, path.display().to_string())))
+}
+
+fn conda(process: &Process) -> Found {
+    let under = |alias: &str| format!("{}/{CHANNEL}", alias.trim_end_matches('/'));
+    let in_home = |name: &str| process.home().map(|home| home.join(name));
+    let in_variable = |name: &str| process.path(name).map(|folder| folder.join(".condarc"));
+    let config = process.xdg("XDG_CONFIG_HOME", ".config");
+    let files = [
+        process.path("MAMBARC"),
+        process.path("CONDARC"),
+        in_variable("CONDA_PREFIX"),
+        in_home(".mambarc"),
+        in_home(".condarc"),
+        in_home(".conda/condarc"),
+        in_home(".conda/.condarc"),
+        config.as_ref().map(|folder| folder.join("conda/condarc")),
+        config.as_ref().map(|folder| folder.join("conda/.condarc")),
+        in_variable("CONDA_ROOT"),
+        in_variable("MAMBA_ROOT_PREFIX"),
+        process.path("CONDA_EXE").and_then(|conda| Some(conda.parent()?.parent()?.join(".condarc"))),
+        Some("/etc/conda/condarc".into()),
+        Some("/etc/conda/.condarc".into()),
+    ];
+    let setting = |find: &dyn Fn(&yaml_serde::Value) -> Option<String>| {
+        first_in(files.clone(), |text| {
+            let value = yaml::Document::new(Path::new(""), text).ok()?.parse().ok()?;
+            find(&value).map(|address| expand(&address, process))
+        })
+    };
+    let own_address = |value: &yaml_serde::Value| {
+        let listed = value["channels"].as_sequence().into_iter().flatten().filter_map(|channel| channel.as_str());
+        let listed = listed
+            .filter(|channel| channel.contains("://"))
+            .find(|url| url.trim_end_matches('/').ends_with(&format!("/{CHANNEL}")));
+        let whole = value["mirrored_channels"][CHANNEL][0].as_str().or(listed).map(str::to_owned);
+        whole.or_else(|| value["custom_channels"][CHANNEL].as_str().map(under))
+    };
+    setting(&own_address)
+        .or_else(|| {
+            ["CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"]
+                .iter()
+                .find_map(|name| variable(process, name))
+                .map(|(alias, name)| (under(&alias), name))
+        })
+        .or_else(|| setting(&|value| value["channel_alias"].as_str().map(under)))
+        .unwrap_or_else(|| {
+            let channel = Channel::from_name(CHANNEL, &ChannelConfig::default_with_root_dir(process.cwd.clone()));
+            (channel.base_url.as_str().to_owned(), "conda's default".to_owned())
+        })
+}
+
+/// conda expands `$NAME` and `${NAME}` in addresses, which is how tokens are kept out of the file.
+fn expand(text: &str, process: &Process) -> String {
+    let pattern = regex_lite::Regex::new(r"\$\{?(\w+)\}?").expect("a valid pattern");
+    pattern
+        .replace_all(text, |found: &regex_lite::Captures<'_>| {
+            process.text(&found[1]).unwrap_or_else(|| found[0].to_owned())
+        })
+        .into_owned()
+}
+
+fn wheel_setting(process: &Process) -> Option<Found> {
+    let config = process.xdg("XDG_CONFIG_HOME", ".config");
+    let pip_files = [
+        process.path("PIP_CONFIG_FILE"),
+        process.path("VIRTUAL_ENV").map(|folder| folder.join("pip.conf")),
+        config.as_ref().map(|folder| folder.join("pip/pip.conf")),
+        process.home().map(|home| home.join(".pip/pip.conf")),
+        Some("/etc/pip.conf".into()),
+        Some("/etc/xdg/pip/pip.conf".into()),
+    ];
+    // That value tells pip to read no file at all.
+    let pip_files = pip_files.into_iter().filter(|_| process.text("PIP_CONFIG_FILE").as_deref() != Some("/dev/null"));
+    let uv_files = [
+        process.path("UV_CONFIG_FILE"),
+        config.map(|folder| folder.join("uv/uv.toml")),
+        Some("/etc/uv/uv.toml".into()),
+    ];
+    let from_variable =
+        ["PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"].iter().find_map(|name| variable(process, name));
+    // uv allows `name=address`.
+    let unnamed = |(text, name): Found| {
+        (
+            text.split_once('=').filter(|(label, _)| !label.contains('/')).map_or(&*text, |(_, rest)| rest).to_owned(),
+            name,
+        )
+    };
+    from_variable.map(unnamed).or_else(|| first_in(pip_files, pip_index)).or_else(|| first_in(uv_files, uv_index))
+}
+
+fn pip_index(text: &str) -> Option<String> {
+    let options =
+        ini::ParseOption { enabled_escape: false, enabled_indented_mutiline_value: true, ..Default::default() };
+    let file = ini::Ini::load_from_str_opt(text, options).ok()?;
+    let mut settings = ["install", "download", "global"]
+        .into_iter()
+        .filter_map(|section| file.section(Some(section)))
+        .flat_map(|section| section.iter());
+    settings
+        .find(|(key, _)| key.to_lowercase().replace('_', "-") == "index-url")
+        .map(|(_, value)| value.trim().to_owned())
+}
+
+fn uv_index(text: &str) -> Option<String> {
+    let file: toml::Table = text.parse().ok()?;
+    let mut indexes = file.get("index").and_then(toml::Value::as_array).into_iter().flatten();
+    let default = indexes.find(|index| index.get("default").and_then(toml::Value::as_bool) == Some(true));
+    let address = default
+        .and_then(|index| index.get("url"))
+        .or_else(|| file.get("index-url"))
+        .or_else(|| file.get("pip")?.get("index-url"));
+    address?.as_str().map(str::to_owned)
+}
+
+/// pip's help states the index that it would use.
+fn ask_pip() -> Option<Found> {
+    let pattern = regex_lite::Regex::new(r"--index-url[^(]*\(default\s+(\S+?)\)").expect("a valid pattern");
+    [&["pip"][..], &["pip3"], &["python3", "-m", "pip"]].into_iter().find_map(|pip| {
+        let mut command = Command::new(pip[0]);
+        // From `/`, so that `-m` can't import a `pip` folder that happens to be here.
+        command
+            .args(&pip[1..])
+            .args(["download", "--help"])
+            .current_dir("/")
+            .env("COLUMNS", "2000")
+            .env("NO_COLOR", "1");
+        let help = child::run(&mut command, Duration::from_secs(30)).ok()?.stdout;
+        Some((pattern.captures(&help)?[1].to_owned(), "pip".to_owned()))
+    })
+}

@@ -1,0 +1,192 @@
+//! Target files: what `probe -o` writes, what people write by hand, and saved reports.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, Deserializer, MapAccess, Visitor};
+use serde::{Deserialize, Serialize};
+
+use super::{Reading, Status, report};
+use crate::catalog::{TypedDriver, TypedGpu};
+use crate::error::{Error, Result};
+use crate::model::{Arch, CudaVersion, Gpu, Version};
+use crate::util::text;
+use crate::util::yaml::{self, Document, Keys, List};
+
+const FORMAT: u32 = 1;
+const MAX_BYTES: u64 = 64 << 20;
+const READING_KEYS: &[&str] = &["driver", "cuda", "gpus", "glibc", "arch", "status"];
+
+#[derive(Serialize, Deserialize)]
+pub struct TargetFile {
+    #[serde(default = "first_format")]
+    version: u32,
+    targets: Vec<Reading>,
+}
+
+fn first_format() -> u32 {
+    1
+}
+
+/// The value that `probe` prints as JSON and saves as YAML.
+pub fn to_file(targets: &[Reading]) -> TargetFile {
+    TargetFile { version: FORMAT, targets: targets.to_vec() }
+}
+
+pub fn read_targets(path: &Path) -> Result<Vec<Reading>> {
+    let text = text::read(path, MAX_BYTES)?;
+    let readings = match own_yaml(path, &text)? {
+        Some(readings) => readings,
+        None => match own_json_in_log(path, &text)? {
+            own if own.is_empty() => report::parse(&text)
+                .map_err(|(line, problem)| Error::usage(problem).at(format_args!("{}:{line}", path.display())))?,
+            own => own,
+        },
+    };
+    if readings.is_empty() {
+        return Err(Error::usage(format!("{} names no driver and no GPU", path.display()))
+            .hint("On a GPU node, save `cudapin probe -o FILE` or `nvidia-smi > FILE`."));
+    }
+    Ok(text::unique(readings.into_iter().map(Reading::completed)))
+}
+
+/// The file is our YAML when its first key is one of ours.
+fn own_yaml(path: &Path, text: &str) -> Result<Option<Vec<Reading>>> {
+    let key = |line: &str| line.split_once(':').map(|(key, _)| key.trim_matches([' ', '{', '"', '\'']).to_lowercase());
+    let mut lines =
+        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#') && *line != "---");
+    let ours = |key: &str| ["version", "targets"].contains(&key) || READING_KEYS.contains(&key);
+    let named_yaml = path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
+    let starts_ours = lines.next().and_then(key).is_some_and(|key| ours(&key));
+    let lists_targets = text.lines().filter_map(key).any(|key| key == "targets");
+    let has_our_key = text.lines().filter_map(key).any(|key| ["driver", "gpus"].contains(&key.as_str()));
+    // Lines of JSON from several nodes are no single document.
+    if text.trim_start().starts_with('{') && text.contains("\"targets\"")
+        || !(starts_ours && (lists_targets || has_our_key) || named_yaml && has_our_key)
+    {
+        return Ok(None);
+    }
+    let document = Document::new(path, text)?;
+    document.check_version(FORMAT)?;
+    Ok(Some(if lists_targets { document.parse::<TargetFile>()?.targets } else { vec![document.parse()?] }))
+}
+
+/// The output of `probe --json`, alone or among other lines.
+fn own_json_in_log(path: &Path, text: &str) -> Result<Vec<Reading>> {
+    let mut readings = Vec::new();
+    for (start, _) in text.match_indices('{') {
+        let first_key = text[start + 1..].trim_start();
+        if !first_key.starts_with("\"version\"") && !first_key.starts_with("\"targets\"") {
+            continue;
+        }
+        let Some(Ok(value)) =
+            serde_json::Deserializer::from_str(&text[start..]).into_iter::<serde_json::Value>().next()
+        else {
+            continue;
+        };
+        if value["targets"].is_array() {
+            let version = value["version"].as_u64().map_or(FORMAT, |version| version.try_into().unwrap_or(u32::MAX));
+            yaml::check_format(path, version, FORMAT)?;
+            let file =
+                TargetFile::deserialize(value).map_err(|error| Error::usage(error.to_string()).at(path.display()))?;
+            readings.extend(file.targets);
+        }
+    }
+    Ok(readings)
+}
+
+#[derive(Deserialize)]
+struct Written {
+    status: Option<Status>,
+    driver: Option<TypedDriver>,
+    cuda: Option<CudaVersion>,
+    gpus: Option<List<WrittenGpu>>,
+    glibc: Option<Glibc>,
+    arch: Option<Arch>,
+}
+
+impl Reading {
+    /// One target as a mapping, in a target file or in `cudapin.yaml`.
+    pub fn from_map<'de, A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+        let written: Written = Keys { map, known: READING_KEYS }.into_struct()?;
+        let (driver, cuda) = written.driver.as_ref().map(TypedDriver::split).unwrap_or_default();
+        let reading = Self {
+            status: written.status.unwrap_or(Status::Ok),
+            driver,
+            cuda: written.cuda.or(cuda),
+            glibc: written.glibc.map(|glibc| glibc.0),
+            arch: written.arch,
+            gpus: written.gpus.into_iter().flat_map(|list| list.0).map(|gpu| gpu.0).collect(),
+            notes: Vec::new(),
+        };
+        Ok(reading.completed())
+    }
+}
+
+impl<'de> Deserialize<'de> for Reading {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Mapping;
+        impl<'de> Visitor<'de> for Mapping {
+            type Value = Reading;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a target, like {driver: \"550.54.15\", gpus: [a100]}")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Reading, A::Error> {
+                Reading::from_map(map)
+            }
+        }
+        deserializer.deserialize_map(Mapping)
+    }
+}
+
+struct Glibc(Version);
+
+impl std::str::FromStr for Glibc {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Version::parse_glibc(text).map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Glibc {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        yaml::from_text(deserializer)
+    }
+}
+
+/// A GPU as typed (`a100`, `8.0`), or as `probe` writes it.
+struct WrittenGpu(Gpu);
+
+impl<'de> Deserialize<'de> for WrittenGpu {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct AnyForm;
+        impl<'de> Visitor<'de> for AnyForm {
+            type Value = Gpu;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a GPU, like a100 or sm_80")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Gpu, E> {
+                text.parse::<TypedGpu>().map(|gpu| gpu.0).map_err(E::custom)
+            }
+
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<Gpu, E> {
+                self.visit_str(&number.to_string())
+            }
+
+            fn visit_f64<E: de::Error>(self, number: f64) -> Result<Gpu, E> {
+                self.visit_str(&format!("{number:?}"))
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Gpu, A::Error> {
+                Gpu::deserialize(MapAccessDeserializer::new(Keys { map, known: &["name", "capability"] }))
+            }
+        }
+        deserializer.deserialize_any(AnyForm).map(Self)
+    }
+}

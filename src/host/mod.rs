@@ -1,0 +1,75 @@
+//! What a machine has: from probing this one, or from a file saved on another.
+
+mod csv;
+mod file;
+pub mod libraries;
+mod probe;
+mod report;
+
+use serde::Serialize;
+
+pub use file::{read_targets, to_file};
+pub use probe::{WSL_LIBRARIES, glibc, probe, probe_hardware};
+
+use crate::catalog::{HARDWARE, capability_of};
+use crate::model::{Arch, CudaVersion, Gpu, Version, named_enum};
+
+named_enum!(Status, "status", {
+    Ok = "ok",
+    NoDriver = "no-driver",
+    /// The only `libcuda` is the stub that programs are linked against.
+    Stub = "stub",
+    /// The driver's libraries and its kernel module differ in version.
+    Mismatch = "mismatch",
+    /// There is a driver, and no GPU that this process may use.
+    NoDevice = "no-device",
+});
+
+/// What is known of one machine. Unlike a `Target`, any of it may be missing.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Reading {
+    pub status: Status,
+    pub driver: Option<Version>,
+    pub cuda: Option<CudaVersion>,
+    pub glibc: Option<Version>,
+    pub arch: Option<Arch>,
+    pub gpus: Vec<Gpu>,
+    /// What went wrong while reading, and what to do about it.
+    #[serde(skip)]
+    pub notes: Vec<String>,
+}
+
+impl Default for Reading {
+    fn default() -> Self {
+        Self {
+            status: Status::Ok,
+            driver: None,
+            cuda: None,
+            glibc: None,
+            arch: None,
+            gpus: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+}
+
+impl Reading {
+    pub fn has_driver(&self) -> bool {
+        self.driver.is_some() || self.cuda.is_some()
+    }
+
+    /// Fills in, from the catalog, what the machine didn't state.
+    fn completed(mut self) -> Self {
+        self.cuda = self.cuda.or_else(|| HARDWARE.cuda_for_driver(self.driver.as_ref()?));
+        for gpu in &mut self.gpus {
+            gpu.capability = gpu.capability.or_else(|| capability_of(gpu.name.as_ref()?));
+        }
+        let jetson = |gpu: &Gpu| {
+            gpu.capability.and_then(|capability| HARDWARE.family(capability)).is_some_and(|family| family.jetson)
+        };
+        if self.gpus.iter().any(jetson) {
+            self.arch.get_or_insert(Arch::Aarch64);
+        }
+        self
+    }
+}

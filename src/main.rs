@@ -1,0 +1,32 @@
+//! cudapin: the right CUDA for a driver and GPU, without root.
+
+mod activate;
+mod catalog;
+mod cli;
+mod disk;
+mod error;
+mod fetch;
+mod host;
+mod model;
+mod prefix;
+mod process;
+mod project;
+mod resolve;
+mod smoke;
+mod store;
+mod ui;
+mod util;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let outcome = cli::Cli::parse().run();
+    disk::settle();
+    let exit = outcome.unwrap_or_else(|error| {
+        ui::error(&error);
+        error.exit
+    });
+    ExitCode::from(exit as u8)
+}

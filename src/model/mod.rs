@@ -1,0 +1,48 @@
+//! The plain values that pass between the other modules.
+
+mod digest;
+mod package;
+mod request;
+mod target;
+mod version;
+
+pub use digest::Sha256;
+pub use package::{Arch, Component, Package, Source};
+pub use request::{Compatibility, Prefer, Request};
+pub use target::{Gpu, Target};
+pub use version::{Capability, CudaRange, CudaVersion, ReleaseVersion, Version, guess_cuda};
+
+/// An enum whose values have names in flags and files, read in any letter case.
+macro_rules! named_enum {
+    ($(#[$doc:meta])* $type:ident, $kind:literal, {
+        $($(#[$attribute:meta])* $variant:ident = $name:literal $(| $alias:literal)*,)+
+    }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $type { $($(#[$attribute])* $variant,)+ }
+
+        impl $type {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self { $(Self::$variant => $name,)+ })
+            }
+        }
+
+        impl std::str::FromStr for $type {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                $($(if text.trim().eq_ignore_ascii_case($alias) {
+                    return Ok(Self::$variant);
+                })*)+
+                $crate::util::text::choose($kind, text, &[$($name),+]).map(|index| Self::ALL[index])
+            }
+        }
+
+        $crate::util::yaml::serde_as_text!($type);
+    };
+}
+pub(crate) use named_enum;

@@ -1,0 +1,109 @@
+//! From locked packages to a published prefix: check the room, fill the store, lay out the tree.
+
+use serde::Serialize;
+
+use super::tree::Tree;
+use super::{Prefix, Selection};
+use crate::disk::Volume;
+use crate::error::{Error, MAKE_ROOM, Result};
+use crate::fetch::Fetcher;
+use crate::model::Package;
+use crate::store::{Depth, Entry, Store};
+
+/// Files, links and folders, about, in a prefix and in the store.
+const FILES_PER_PREFIX: u64 = 15;
+const FILES_PER_PACKAGE: u64 = 6;
+
+pub struct Filler<'a> {
+    pub store: &'a Store,
+    pub fetcher: &'a Fetcher,
+    /// How closely what is already in the store and the prefix is checked.
+    pub depth: Depth,
+}
+
+/// What an install will take. The disk is exact for cached packages, and an estimate for the others.
+#[derive(Serialize)]
+pub struct Needs {
+    pub download_bytes: u64,
+    pub disk_bytes: u64,
+    pub files: u64,
+}
+
+impl Filler<'_> {
+    fn look_up(&self, selection: &Selection) -> Vec<Option<Entry>> {
+        selection.packages.iter().map(|package| self.store.find(package, self.depth)).collect()
+    }
+
+    pub fn needs(&self, selection: &Selection) -> Needs {
+        let found = self.look_up(selection);
+        let sizes =
+            selection.packages.iter().zip(&found).map(|(package, entry)| {
+                entry.as_ref().map_or(package.disk_estimate().1, |entry| entry.contents.bytes())
+            });
+        Needs {
+            download_bytes: Package::total_size(missing(selection, &found)),
+            disk_bytes: sizes.fold(0, u64::saturating_add),
+            files: FILES_PER_PREFIX + FILES_PER_PACKAGE * selection.packages.len() as u64,
+        }
+    }
+
+    /// `before_publish` is the last chance to fail with the old prefix in place. It isn't called, and nothing is
+    /// returned, when another process has installed the same meanwhile.
+    pub fn fill<T>(
+        &self,
+        prefix: &Prefix,
+        selection: &Selection,
+        before_publish: impl FnOnce() -> Result<T>,
+    ) -> Result<Option<T>> {
+        let done = || self.depth == Depth::Sizes && prefix.holds(selection).unwrap_or(false);
+        let Some(_turn) = prefix.take_turn(done)? else { return Ok(None) };
+        let _claim = self.store.claim(&selection.packages);
+        self.store.remember(prefix.path());
+        let mut found = self.look_up(selection);
+        let wanted = missing(selection, &found);
+        self.fetcher.check_available(&wanted)?;
+        self.check_room(prefix, selection, &found)?;
+        if !wanted.is_empty() {
+            self.store.add(self.fetcher, &wanted, self.depth)?;
+            found = selection.packages.iter().map(|package| self.store.find(package, Depth::Sizes)).collect();
+        }
+        let vanished =
+            || Error::failed("a package was removed from the cache during the install").hint("Run the command again.");
+        let entries: Vec<Entry> = found.into_iter().collect::<Option<_>>().ok_or_else(vanished)?;
+        let prepared = before_publish()?;
+        prefix.publish(&Tree::new(selection, &entries), self.depth)?;
+        Ok(Some(prepared))
+    }
+
+    /// Refuses only what can't fit at the low estimate. A quota, which no call reports, shows when it's reached.
+    fn check_room(&self, prefix: &Prefix, selection: &Selection, found: &[Option<Entry>]) -> Result<()> {
+        let wanted = missing(selection, found);
+        let unpacked = wanted.iter().map(|package| package.disk_estimate().0).fold(0, u64::saturating_add);
+        let downloads = wanted.iter().filter(|package| self.fetcher.is_remote(package));
+        let largest_download =
+            downloads.map(|package| package.size.saturating_sub(self.store.partial_bytes(package))).max().unwrap_or(0);
+        let (Some(cache), Some(target)) = (Volume::of(self.store.root()), Volume::of(&prefix.real_path())) else {
+            return Ok(());
+        };
+        let files = FILES_PER_PACKAGE * wanted.len() as u64;
+        let advise = |error: Error| error.hint(MAKE_ROOM);
+        cache.check_room(self.store.root(), unpacked.saturating_add(largest_download), files).map_err(advise)?;
+        if prefix.generation(&selection.id()).is_dir() {
+            return Ok(());
+        }
+        let apart = cache.device != target.device;
+        let copied = found
+            .iter()
+            .flatten()
+            .filter(|entry| apart && !entry.borrowed)
+            .map(|entry| entry.contents.bytes())
+            .sum::<u64>();
+        target
+            .check_room(prefix.path(), copied.saturating_add(if apart { unpacked } else { 0 }), FILES_PER_PREFIX)
+            .map_err(advise)
+    }
+}
+
+fn missing<'a>(selection: &'a Selection, found: &[Option<Entry>]) -> Vec<&'a Package> {
+    selection.packages.iter().zip(found).filter(|(_, entry)| entry.is_none()).map(|(package, _)| package).collect()
+}

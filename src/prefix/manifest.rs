@@ -1,0 +1,69 @@
+//! `manifest.json`: what one generation of a prefix holds.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::model::{Package, ReleaseVersion, Sha256};
+use crate::store::{self, Contents};
+use crate::util::{text, yaml};
+
+pub const MANIFEST: &str = "manifest.json";
+const FORMAT: u32 = 1;
+
+/// The packages of one architecture from one lock. They alone decide a generation's contents, and so its name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Selection {
+    pub cuda: ReleaseVersion,
+    pub packages: Vec<Package>,
+}
+
+impl Selection {
+    pub fn id(&self) -> String {
+        format!("{}-{}", self.cuda, Sha256::of(text::join(self.packages.iter().map(store::key), " ")).short())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    version: u32,
+    #[serde(flatten)]
+    pub selection: Selection,
+    #[serde(flatten)]
+    pub contents: Contents,
+}
+
+impl Manifest {
+    pub fn new(selection: Selection, contents: Contents) -> Self {
+        Self { version: FORMAT, selection, contents }
+    }
+
+    /// Nothing when it's missing or damaged. A newer format is an error, so that it's never "repaired".
+    pub fn read(generation: &Path) -> Result<Option<Self>> {
+        let path = generation.join(MANIFEST);
+        let bytes = match fs_err::read(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                return Err(Error::failed(error.to_string()));
+            }
+            bytes => bytes.unwrap_or_default(),
+        };
+        let Ok(value) = serde_json::from_slice::<serde_json::Value>(&bytes) else { return Ok(None) };
+        if let Some(version @ 1..) = value["version"].as_u64() {
+            yaml::check_format(&path, version.try_into().unwrap_or(u32::MAX), FORMAT)?;
+        }
+        Ok(Self::deserialize(value)
+            .ok()
+            .filter(|manifest| manifest.contents.stays_inside() && !manifest.selection.packages.is_empty()))
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("plain data") + "\n"
+    }
+
+    /// The names at the top of the generation that the prefix links to.
+    pub fn top_level(&self) -> Vec<&str> {
+        let paths = self.contents.files.keys().chain(self.contents.links.keys());
+        text::unique(paths.filter_map(|path| path.split('/').next()))
+    }
+}

@@ -1,0 +1,144 @@
+//! The installed folder. It is always one complete generation or another, because `current` changes by one rename.
+//!
+//! ```text
+//! .cudapin-prefix            says that cudapin made this folder
+//! generations/<id>/          lib/, lib64, licenses/, version.json, manifest.json
+//! current -> generations/<id>
+//! lib -> current/lib         and so on
+//! ```
+
+mod fill;
+mod manifest;
+mod prune;
+mod publish;
+mod tree;
+mod verify;
+
+use std::path::{Path, PathBuf};
+
+pub use fill::{Filler, Needs};
+pub use manifest::{Manifest, Selection};
+pub use verify::Finding;
+
+use crate::disk::{self, Lease, Scratch};
+use crate::error::{Error, Result};
+use crate::store::Depth;
+use crate::ui;
+
+const MARKER: &str = ".cudapin-prefix";
+const GENERATIONS: &str = "generations";
+const CURRENT: &str = "current";
+const LEASE: &str = ".cudapin-lease";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    Absent,
+    Empty,
+    Ours,
+    /// Something that cudapin didn't make, and will never change.
+    Foreign,
+}
+
+#[derive(Clone)]
+pub struct Prefix {
+    path: PathBuf,
+}
+
+/// The generation that `current` points to.
+pub struct Installed {
+    pub folder: PathBuf,
+    pub manifest: Manifest,
+}
+
+impl Prefix {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn state(&self) -> State {
+        // Listed before the marker is looked for, since another install writes the marker first.
+        let listing = std::fs::read_dir(&self.path).map(|entries| {
+            entries
+                .flatten()
+                .map(|entry| entry.file_name())
+                .all(|name| name == LEASE || name == "lost+found" || Scratch::is_scratch(&name))
+        });
+        match listing {
+            _ if self.path.join(MARKER).exists() => State::Ours,
+            Ok(true) => State::Empty,
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => State::Absent,
+            _ => State::Foreign,
+        }
+    }
+
+    pub fn check_usable(&self) -> Result<()> {
+        if self.state() != State::Foreign {
+            return Ok(());
+        }
+        let problem = match std::fs::read_dir(&self.path) {
+            Ok(_) => "already holds files that cudapin didn't put there".to_owned(),
+            Err(error) => format!("can't be used as a folder: {error}"),
+        };
+        Err(Error::failed(format!("{} {problem}", self.path.display()))
+            .hint("It was left as it is. Choose a new or empty folder with --prefix."))
+    }
+
+    /// Where the prefix would be made. A link to a folder that isn't there yet, or was purged, is followed.
+    fn real_path(&self) -> PathBuf {
+        let follow = |link: &PathBuf| Some(link.parent()?.join(std::fs::read_link(link).ok()?));
+        std::iter::successors(Some(self.path.clone()), follow).take(16).last().unwrap_or_default()
+    }
+
+    fn parent(&self) -> PathBuf {
+        self.real_path().parent().unwrap_or(Path::new("/")).to_owned()
+    }
+
+    fn current_id(&self) -> Option<String> {
+        let target = std::fs::read_link(self.path.join(CURRENT)).ok()?;
+        target.strip_prefix(GENERATIONS).ok()?.to_str().map(str::to_owned)
+    }
+
+    fn generation(&self, id: &str) -> PathBuf {
+        self.path.join(GENERATIONS).join(id)
+    }
+
+    pub fn installed(&self) -> Result<Option<Installed>> {
+        let Some(id) = self.current_id() else { return Ok(None) };
+        let folder = self.generation(&id);
+        Ok(Manifest::read(&folder)?.map(|manifest| Installed { folder, manifest }))
+    }
+
+    /// Whether `selection` is installed and whole. It only reads.
+    pub fn holds(&self, selection: &Selection) -> Result<bool> {
+        let installed = self.installed()?.filter(|installed| installed.manifest.selection.id() == selection.id());
+        Ok(installed.is_some_and(|installed| self.damage(&installed, Depth::Sizes).is_empty()))
+    }
+
+    /// A prefix that isn't there yet can't hold its own lease, so that goes beside it.
+    fn outer_lease(&self) -> PathBuf {
+        let name = self.real_path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+        self.parent().join(format!("{LEASE}-{name}"))
+    }
+
+    /// Waits for other installs into this prefix. Nothing if `done` came true meanwhile.
+    fn take_turn(&self, done: impl FnMut() -> bool) -> Result<Option<Lease>> {
+        let path = if self.state() == State::Absent {
+            fs_err::create_dir_all(self.parent())?;
+            self.outer_lease()
+        } else {
+            self.path.join(LEASE)
+        };
+        let waiting = || ui::note(format_args!("Waiting for another cudapin that is changing {}", self.path.display()));
+        let lease = Lease::acquire(&path, done, waiting)
+            .map_err(|error| Error::from(error).at(format_args!("can't change {}", self.path.display())))?;
+        if lease.is_some() {
+            disk::sweep(&self.parent());
+            disk::sweep(&self.path);
+        }
+        Ok(lease)
+    }
+}

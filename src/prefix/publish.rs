@@ -1,0 +1,105 @@
+//! Making a tree the prefix's current generation. Every step is safe to be killed in, and to be run twice at once.
+
+use std::io;
+use std::path::Path;
+
+use super::manifest::{MANIFEST, Manifest};
+use super::tree::{Method, Tree};
+use super::{CURRENT, GENERATIONS, MARKER, Prefix, State};
+use crate::disk::{self, Scratch};
+use crate::error::Result;
+use crate::store::Depth;
+
+const MARKER_TEXT: &str = "cudapin made this folder, and may change anything in it.\n";
+
+impl Prefix {
+    /// `depth` is how closely a generation that is already there is checked before it's reused.
+    pub(super) fn publish(&self, tree: &Tree, depth: Depth) -> Result<()> {
+        if self.state() == State::Absent {
+            // The first install is built aside, so that the prefix appears whole or not at all.
+            let scratch = Scratch::folder_in(&self.parent())?;
+            Self::new(scratch.path().to_owned()).publish_inside(tree, depth)?;
+            match scratch.rename_to(&self.real_path()) {
+                Ok(()) => return Ok(()),
+                Err(error) if self.state() == State::Absent => return Err(error.into()),
+                Err(_) => {}
+            }
+        }
+        self.check_usable()?;
+        self.publish_inside(tree, depth)
+    }
+
+    fn publish_inside(&self, tree: &Tree, depth: Depth) -> Result<()> {
+        let id = tree.manifest.selection.id();
+        let generation = self.generation(&id);
+        let built = (!generation.is_dir()).then(|| build(tree, &self.path)).transpose()?;
+        for (name, text) in [(MARKER, MARKER_TEXT), (".gitignore", "*\n")] {
+            if !self.path.join(name).exists() {
+                disk::replace(&self.path.join(name), text)?;
+            }
+        }
+        fs_err::create_dir_all(self.path.join(GENERATIONS))?;
+        match built.map(|scratch| scratch.rename_to(&generation)) {
+            Some(Err(error)) if !generation.is_dir() => return Err(error.into()),
+            // It may be an old generation that has been damaged since, or another install's.
+            _ => self.mend(tree, &generation, depth)?,
+        }
+        // The new names lead nowhere until `current` changes, and then all of them work at once.
+        let names = tree.manifest.top_level();
+        for name in &names {
+            self.put_link(name, Path::new(&Self::top_target(name)))?;
+        }
+        self.put_link(CURRENT, &Path::new(GENERATIONS).join(id))?;
+        for name in
+            disk::names_in(&self.path).iter().filter_map(|name| name.to_str()).filter(|name| !names.contains(name))
+        {
+            let link = self.path.join(name);
+            if std::fs::read_link(&link).is_ok_and(|target| target == Path::new(&Self::top_target(name)))
+                && !link.exists()
+            {
+                disk::remove(&link)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn top_target(name: &str) -> String {
+        if name == "lib64" { "lib".to_owned() } else { format!("{CURRENT}/{name}") }
+    }
+
+    /// A copy that followed links has turned them into folders and files, which may since have been added to.
+    fn put_link(&self, name: &str, target: &Path) -> io::Result<()> {
+        let link = self.path.join(name);
+        if link.symlink_metadata().is_ok_and(|metadata| !metadata.is_symlink()) {
+            self.set_aside(&link)?;
+        }
+        disk::point(&link, target)
+    }
+
+    /// Replaces each damaged file by a rename, so a program that has the old one open keeps it.
+    fn mend(&self, tree: &Tree, generation: &Path, depth: Depth) -> Result<()> {
+        let mut paths: Vec<String> =
+            tree.manifest.contents.check(generation, depth).into_iter().map(|(path, _)| path).collect();
+        if Manifest::read(generation)?.is_none_or(|manifest| manifest.contents != tree.manifest.contents) {
+            paths.push(MANIFEST.to_owned());
+        }
+        let mut method = Method::default();
+        for path in paths {
+            let (scratch, destination) = (Scratch::name_in(&self.path), generation.join(&path));
+            tree.make(&path, scratch.path(), &mut method)?;
+            if destination.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+                self.set_aside(&destination)?;
+            }
+            destination.parent().map_or(Ok(()), fs_err::create_dir_all)?;
+            scratch.rename_to(&destination)?;
+        }
+        Ok(())
+    }
+}
+
+fn build(tree: &Tree, inside: &Path) -> io::Result<Scratch> {
+    let scratch = Scratch::folder_in(inside)?;
+    let mut method = Method::default();
+    tree.paths().try_for_each(|path| tree.make(path, &scratch.path().join(path), &mut method))?;
+    Ok(scratch)
+}

@@ -1,0 +1,94 @@
+//! Comparing a prefix with its manifest.
+
+use std::io;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::manifest::{MANIFEST, Manifest};
+use super::{CURRENT, GENERATIONS, Installed, LEASE, MARKER, Prefix};
+use crate::disk::{self, Scratch};
+use crate::store::{Depth, Fault, check_link};
+use crate::ui;
+
+/// Where files that cudapin didn't make go when they are in the way. They are never deleted.
+const SET_ASIDE: &str = "set-aside";
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    /// As seen from the top of the prefix.
+    pub path: String,
+    pub problem: Fault,
+}
+
+impl Prefix {
+    /// What is missing or changed.
+    pub fn damage(&self, installed: &Installed, depth: Depth) -> Vec<Finding> {
+        let mut faults = installed.manifest.contents.check(&installed.folder, depth);
+        for name in installed.manifest.top_level() {
+            faults.extend(
+                check_link(&self.path.join(name), &Self::top_target(name)).map(|fault| (name.to_owned(), fault)),
+            );
+        }
+        faults.into_iter().map(|(path, problem)| Finding { path, problem }).collect()
+    }
+
+    /// Hashes every file, and also finds those that shouldn't be there.
+    pub fn verify(&self, installed: &Installed) -> Vec<Finding> {
+        let mut findings = self.damage(installed, Depth::Hashes);
+        let extras = extras_in(&installed.folder, &installed.manifest)
+            .into_iter()
+            .chain(self.extras_on_top(&installed.manifest));
+        findings
+            .extend(extras.map(|path| Finding { path: path.to_string_lossy().into_owned(), problem: Fault::Extra }));
+        findings.sort();
+        findings.dedup();
+        findings
+    }
+
+    fn extras_on_top(&self, manifest: &Manifest) -> Vec<std::path::PathBuf> {
+        let ours =
+            [&[MARKER, LEASE, GENERATIONS, CURRENT, SET_ASIDE, ".gitignore", "lost+found"][..], &manifest.top_level()]
+                .concat();
+        let names = disk::names_in(&self.path)
+            .into_iter()
+            .filter(|name| !is_transient(name) && !ours.iter().any(|ours| name == ours));
+        names.map(Into::into).collect()
+    }
+
+    pub fn set_extras_aside(&self, installed: &Installed) -> io::Result<()> {
+        self.rescue_extras(&installed.folder, &installed.manifest)?;
+        self.extras_on_top(&installed.manifest).iter().try_for_each(|name| self.set_aside(&self.path.join(name)))
+    }
+
+    pub(super) fn rescue_extras(&self, generation: &Path, manifest: &Manifest) -> io::Result<()> {
+        extras_in(generation, manifest).iter().try_for_each(|path| self.set_aside(&generation.join(path)))
+    }
+
+    pub(super) fn set_aside(&self, path: &Path) -> io::Result<()> {
+        let folder = self.path.join(SET_ASIDE);
+        fs_err::create_dir_all(&folder)?;
+        let name = path.file_name().unwrap_or_default();
+        let numbered = (1..).map(|number| folder.join(format!("{}.{number}", name.to_string_lossy())));
+        let free = std::iter::once(folder.join(name))
+            .chain(numbered)
+            .find(|path| path.symlink_metadata().is_err())
+            .unwrap_or_default();
+        fs_err::rename(path, &free)?;
+        ui::note(format_args!("Moved {}, which cudapin didn't make, to {}", name.to_string_lossy(), free.display()));
+        Ok(())
+    }
+}
+
+/// NFS keeps a replaced file under a `.nfs` name for as long as a program has it open.
+fn is_transient(name: &std::ffi::OsStr) -> bool {
+    Scratch::is_scratch(name) || name.as_encoded_bytes().starts_with(b".nfs")
+}
+
+fn extras_in(generation: &Path, manifest: &Manifest) -> Vec<std::path::PathBuf> {
+    let contents = &manifest.contents;
+    let known = |path: &str| path == MANIFEST || contents.files.contains_key(path) || contents.links.contains_key(path);
+    let paths =
+        disk::walk(generation).into_iter().filter_map(|(path, _)| Some(path.strip_prefix(generation).ok()?.to_owned()));
+    paths.filter(|path| !path.to_str().is_some_and(known) && !path.file_name().is_some_and(is_transient)).collect()
+}

@@ -1,0 +1,89 @@
+//! The process's variables and working folder, read once. Nothing else reads them.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    variables: BTreeMap<OsString, OsString>,
+    pub cwd: PathBuf,
+}
+
+impl Process {
+    pub fn current() -> Result<Self> {
+        let cwd = std::env::current_dir().map_err(|error| {
+            Error::usage(format!("can't find the working folder: {error}")).hint("Change to a folder that exists.")
+        })?;
+        Ok(Self { variables: std::env::vars_os().collect(), cwd })
+    }
+
+    /// For the few variables where being empty means something.
+    pub fn raw(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    /// An empty variable counts as unset.
+    pub fn text(&self, name: &str) -> Option<String> {
+        let value = self.raw(name)?.to_string_lossy();
+        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        let value = self.raw(name).filter(|value| !value.is_empty())?;
+        Some(self.absolute(Path::new(value)))
+    }
+
+    /// The non-empty entries of a variable such as `PATH`.
+    pub fn path_list(&self, name: &str) -> Vec<PathBuf> {
+        let entries = std::env::split_paths(self.raw(name).unwrap_or_default());
+        entries.filter(|entry| !entry.as_os_str().is_empty()).collect()
+    }
+
+    pub fn seconds(&self, name: &str, default: u64) -> Result<Duration> {
+        let Some(text) = self.text(name) else {
+            return Ok(Duration::from_secs(default));
+        };
+        parse_seconds(&text).map_err(|message| Error::usage(message).at(name))
+    }
+
+    pub fn home(&self) -> Option<PathBuf> {
+        self.raw("HOME").map(PathBuf::from).filter(|home| home.is_absolute())
+    }
+
+    /// An XDG base folder, such as `XDG_CACHE_HOME` with its default `.cache`.
+    pub fn xdg(&self, name: &str, under_home: &str) -> Option<PathBuf> {
+        let set = self.raw(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        set.or_else(|| Some(self.home()?.join(under_home)))
+    }
+
+    pub fn absolute(&self, path: &Path) -> PathBuf {
+        self.resolve(&self.cwd, path)
+    }
+
+    /// Makes `path` absolute against `base`. Expands `~`, which shells leave alone in `--flag=~/x`.
+    pub fn resolve(&self, base: &Path, path: &Path) -> PathBuf {
+        let full = match (path.strip_prefix("~"), self.home()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => base.join(path),
+        };
+        full.components().collect()
+    }
+
+    /// `path` as a user would type it from the working folder.
+    pub fn show(&self, path: &Path) -> String {
+        let short = path.strip_prefix(&self.cwd).ok().filter(|rest| !rest.as_os_str().is_empty());
+        short.unwrap_or(path).display().to_string()
+    }
+}
+
+pub fn parse_seconds(text: &str) -> Result<Duration, String> {
+    const DAY: f64 = 86_400.0;
+    match text.parse::<f64>() {
+        Ok(seconds) if seconds > 0.0 && seconds <= DAY => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err(format!("`{text}` isn't a number of seconds above 0 and up to {DAY}")),
+    }
+}

@@ -1,0 +1,107 @@
+//! `cudapin.yaml`.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer, MapAccess, Visitor};
+
+use crate::catalog::TypedDriver;
+use crate::error::{Error, Result};
+use crate::host::Reading;
+use crate::model::{Component, CudaRange, Prefer, Source};
+use crate::util::text;
+use crate::util::yaml::{self, Document, Keys, List};
+
+pub const CONFIG_FILE: &str = "cudapin.yaml";
+const FORMAT: u32 = 1;
+const KEYS: &[&str] = &["version", "cuda", "with", "without", "source", "prefer", "targets", "prefix"];
+
+#[derive(Default, Deserialize)]
+pub struct Config {
+    pub cuda: Option<CudaRange>,
+    pub with: Option<List<Component>>,
+    pub without: Option<List<Component>>,
+    pub source: Option<List<Source>>,
+    pub prefer: Option<Prefer>,
+    pub targets: Option<List<TargetEntry>>,
+    pub prefix: Option<PathBuf>,
+    #[serde(rename = "version")]
+    _version: Option<u32>,
+    /// For errors about `cuda` that show only once the catalog is read.
+    #[serde(skip)]
+    pub cuda_line: usize,
+}
+
+pub enum TargetEntry {
+    Stated(Reading),
+    /// Relative to the project.
+    File(PathBuf),
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = text::read(path, yaml::MAX_BYTES)?;
+        let document = Document::new(path, &text)?;
+        document.check_version(FORMAT)?;
+        let mut config = document.parse::<Option<Root>>()?.map(|root| root.0).unwrap_or_default();
+        config.cuda_line = text.lines().position(|line| line.to_lowercase().starts_with("cuda")).unwrap_or(0) + 1;
+        if config
+            .prefix
+            .as_ref()
+            .is_some_and(|prefix| prefix.to_string_lossy().starts_with('$') || prefix.as_os_str().is_empty())
+        {
+            return Err(Error::usage("`prefix` must be a path, and variables in it aren't expanded")
+                .at(path.display())
+                .hint("Write the path out, start it with ~, or set CUDAPIN_PREFIX."));
+        }
+        Ok(config)
+    }
+}
+
+struct Root(Config);
+
+impl<'de> Deserialize<'de> for Root {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Mapping;
+        impl<'de> Visitor<'de> for Mapping {
+            type Value = Config;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("lines like `cuda: \"12\"`, with a space after the colon")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Config, A::Error> {
+                Keys { map, known: KEYS }.into_struct()
+            }
+        }
+        deserializer.deserialize_map(Mapping).map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for TargetEntry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+        impl<'de> Visitor<'de> for Either {
+            type Value = TargetEntry;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a file's path, or a target like {driver: \"550.54.15\", gpus: [a100]}")
+            }
+
+            fn visit_str<E: de::Error>(self, path: &str) -> Result<TargetEntry, E> {
+                match path.parse::<TypedDriver>() {
+                    Ok(_) if path.starts_with(|c: char| c.is_ascii_digit()) => Err(E::custom(format!(
+                        "`{path}` would be a file's path; did you mean `{{driver: \"{path}\"}}`?"
+                    ))),
+                    _ => Ok(TargetEntry::File(path.into())),
+                }
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<TargetEntry, A::Error> {
+                Reading::from_map(map).map(TargetEntry::Stated)
+            }
+        }
+        deserializer.deserialize_any(Either)
+    }
+}

@@ -1,0 +1,90 @@
+//! `cudapin.lock`. It holds no address, absolute path or time, and needs no catalog to install.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::model::{Arch, Compatibility, Package, ReleaseVersion, Request, Target};
+use crate::util::text;
+use crate::util::yaml::{self, Document};
+
+pub const LOCK_FILE: &str = "cudapin.lock";
+const FORMAT: u32 = 1;
+const HEADER: &str = "# Written by cudapin. Commit it, and change it with `cudapin lock`.\n";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lock {
+    version: u32,
+    pub cuda: ReleaseVersion,
+    pub compatibility: Compatibility,
+    pub request: Request,
+    /// The targets came from probing the machine that locked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub probed: bool,
+    pub targets: Vec<Target>,
+    pub packages: Vec<Package>,
+}
+
+impl Lock {
+    pub fn new(
+        wanted: super::Wanted,
+        cuda: ReleaseVersion,
+        compatibility: Compatibility,
+        mut packages: Vec<Package>,
+    ) -> Self {
+        packages.sort();
+        let super::Wanted { request, targets, probed } = wanted;
+        Self { version: FORMAT, cuda, compatibility, request, probed, targets, packages }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let restore = |error: Error| {
+            error.hint(format!("Restore {LOCK_FILE} from version control, or delete it and run `cudapin lock`."))
+        };
+        let text = text::read(path, yaml::MAX_BYTES)?;
+        let document = Document::new(path, &text).map_err(restore)?;
+        document.check_version(FORMAT)?;
+        let lock: Self = document.parse().map_err(restore)?;
+        lock.check_whole().map_err(|problem| restore(Error::usage(problem).at(path.display())))?;
+        Ok(lock)
+    }
+
+    /// A lock that was cut short or badly merged can still be valid YAML.
+    fn check_whole(&self) -> Result<(), String> {
+        if self.targets.is_empty() || self.packages.is_empty() {
+            return Err("it has no targets or no packages".to_owned());
+        }
+        for arch in self.architectures() {
+            for component in self.request.components() {
+                let packages =
+                    self.packages.iter().filter(|package| package.arch == arch && package.component == component);
+                match text::unique(packages.map(|package| &package.version)).len() {
+                    1 => {}
+                    0 => return Err(format!("it has no {component} package for {arch}")),
+                    _ => return Err(format!("it has more than one version of {component} for {arch}")),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn to_yaml(&self) -> String {
+        format!("{HEADER}{}", yaml_serde::to_string(self).expect("plain data"))
+    }
+
+    pub fn architectures(&self) -> Vec<Arch> {
+        text::unique(self.targets.iter().map(|target| target.arch))
+    }
+
+    /// This machine's architecture, or the lock's only one: a login node may differ from its GPU nodes.
+    pub fn install_arch(&self) -> Arch {
+        let architectures = self.architectures();
+        if architectures.contains(&Arch::HOST) { Arch::HOST } else { architectures[0] }
+    }
+
+    pub fn packages_for(&self, arch: Arch) -> Vec<Package> {
+        self.packages.iter().filter(|package| package.arch == arch).cloned().collect()
+    }
+}

@@ -1,0 +1,68 @@
+//! A project: a folder with `cudapin.yaml`, `cudapin.lock`, or both.
+
+mod config;
+mod lock;
+mod settings;
+
+use std::path::{Path, PathBuf};
+
+pub use config::{CONFIG_FILE, Config};
+pub use lock::{LOCK_FILE, Lock};
+pub use settings::{Choices, Settings, Wanted};
+
+use crate::error::{Error, Result};
+use crate::process::Process;
+use crate::{disk, ui};
+
+pub struct Project {
+    pub root: PathBuf,
+    pub config: Option<Config>,
+}
+
+impl Project {
+    /// The folder given, else the nearest project at or above the working folder, else the working folder.
+    pub fn find(process: &Process, given: Option<PathBuf>) -> Result<Self> {
+        let root = match given {
+            Some(root) if root.is_dir() => root,
+            Some(root) => {
+                return Err(Error::usage(format!("the project folder {} doesn't exist", root.display()))
+                    .hint("--project takes the folder that holds, or will hold, cudapin.lock."));
+            }
+            None => search(&process.cwd).unwrap_or(&process.cwd).to_owned(),
+        };
+        let path = root.join(CONFIG_FILE);
+        let config = exists(&path).then(|| Config::read(&path)).transpose()?;
+        if config.is_none() && root.join("cudapin.yml").exists() {
+            ui::warn(format_args!("cudapin.yml isn't read. Rename it to {CONFIG_FILE}."));
+        }
+        Ok(Self { root, config })
+    }
+
+    pub fn lock_path(&self) -> PathBuf {
+        self.root.join(LOCK_FILE)
+    }
+
+    pub fn read_lock(&self) -> Result<Option<Lock>> {
+        let path = self.lock_path();
+        exists(&path).then(|| Lock::read(&path)).transpose()
+    }
+
+    pub fn prefix(&self, process: &Process) -> PathBuf {
+        let configured = self.config.as_ref().and_then(|config| config.prefix.as_deref());
+        process.resolve(&self.root, configured.unwrap_or(Path::new(".cuda")))
+    }
+}
+
+/// A link that leads nowhere counts, so that it's reported and not passed over.
+fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// Stops before a parent that another user owns: their project must not choose what this user loads.
+fn search(start: &Path) -> Option<&Path> {
+    let ours = |folder: &&Path| *folder == start || !disk::is_another_users(folder);
+    start
+        .ancestors()
+        .take_while(ours)
+        .find(|folder| [CONFIG_FILE, LOCK_FILE].iter().any(|name| exists(&folder.join(name))))
+}

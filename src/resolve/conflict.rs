@@ -1,0 +1,94 @@
+//! When nothing fits: naming the conflict, and the nearest ways out.
+
+use super::{Assessment, Obstacle, assess_all, best_fits};
+use crate::catalog::Catalog;
+use crate::error::Error;
+use crate::model::{CudaRange, ReleaseVersion, Request, Source, Target};
+use crate::util::text;
+
+pub fn explain(catalog: &Catalog, request: &Request, targets: &[Target], all: &[Assessment]) -> Error {
+    // Each way out is tried, so that none is offered that wouldn't work.
+    let would_take = |request: &Request, targets: &[Target]| {
+        best_fits(&assess_all(catalog, request, targets)).first().map(|best| best.cuda)
+    };
+    let unrestricted = would_take(&Request { cuda: None, ..request.clone() }, targets);
+    let asked_for =
+        all.iter().filter(|assessment| request.cuda.as_ref().is_none_or(|range| range.contains(assessment.cuda)));
+    let Some(nearest) = asked_for.min_by_key(|assessment| distance(assessment)) else {
+        return match &request.cuda {
+            Some(range) => no_such_release(range, all),
+            None => {
+                Error::failed("the catalog has no releases").hint("Run `cudapin catalog update`, or drop --catalog.")
+            }
+        };
+    };
+    let scope = request.cuda.as_ref().map(|range| format!(" matching {range}")).unwrap_or_default();
+    let obstacles = text::join(&nearest.obstacles, ", and ");
+    let mut error = Error::failed(format!("no CUDA release{scope} fits. The nearest, {}, {obstacles}", nearest.cuda));
+
+    if let Some(cuda) = unrestricted {
+        error = error.hint(format!("CUDA {cuda} fits: --cuda {}", cuda.series));
+    }
+    if let Some(cuda) = would_take(&Request { source: Source::ALL.to_vec(), ..request.clone() }, targets) {
+        error = error.hint(format!("Another source has CUDA {cuda}: --source {}", text::join(Source::ALL, ",")));
+    }
+    let apart = |target: &Target| would_take(request, std::slice::from_ref(target)).is_some();
+    let one_gpu_each = targets
+        .iter()
+        .flat_map(|target| target.gpus.iter().map(|gpu| Target { gpus: vec![gpu.clone()], ..target.clone() }));
+    let split: Vec<Target> =
+        one_gpu_each.chain(targets.iter().filter(|target| target.gpus.is_empty()).cloned()).collect();
+    if split.len() > 1 && split.iter().all(apart) {
+        error = error
+            .hint("Each target and GPU has a release that fits it alone. Give them separate projects, with --project.");
+    }
+    for obstacle in &nearest.obstacles {
+        error.hints.extend(way_out(obstacle, request));
+    }
+    error.hints = text::unique(error.hints);
+    error.hint("`cudapin list`, with the same flags, shows what stops each release.")
+}
+
+/// A GPU can't be changed, a driver can by an admin, and the rest by the user.
+fn distance(assessment: &Assessment) -> (u32, i64) {
+    let weight = |obstacle: &Obstacle| match obstacle {
+        Obstacle::GpuDropped { .. } | Obstacle::GpuTooNew { .. } => 100,
+        Obstacle::Driver { .. } => 10,
+        _ => 1,
+    };
+    // Among releases that are too new for the driver, the oldest major asks the least.
+    let too_new = assessment.obstacles.iter().any(|obstacle| matches!(obstacle, Obstacle::Driver { .. }));
+    (assessment.obstacles.iter().map(weight).sum(), if too_new { assessment.cuda.series.major.into() } else { 0 })
+}
+
+fn way_out(obstacle: &Obstacle, request: &Request) -> Option<String> {
+    Some(match obstacle {
+        Obstacle::Driver { needs: Some(needs), .. } => {
+            format!("An admin could upgrade the driver to {needs} or later.")
+        }
+        Obstacle::Glibc { needs, .. } => {
+            format!(
+                "A container image brings its own glibc: install with --glibc {needs}, and run in an image that has it, under `apptainer exec --nv`."
+            )
+        }
+        Obstacle::Missing { component, .. } if request.source.len() == Source::ALL.len() => {
+            format!("If your program doesn't need it: --without {component}")
+        }
+        _ => return None,
+    })
+}
+
+fn no_such_release(range: &CudaRange, all: &[Assessment]) -> Error {
+    let error = Error::failed(format!("the catalog has no CUDA release matching {range}"));
+    let update = "`cudapin list` shows the releases, and `cudapin catalog update` looks for new ones.";
+    let text = range.to_string();
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse::<u32>().ok());
+    let asked = [(); 3].map(|()| numbers.next().unwrap_or(0));
+    let key = |release: ReleaseVersion| [release.series.major, release.series.minor, release.update];
+    let below = all.iter().find(|assessment| key(assessment.cuda) < asked);
+    let above = all.iter().rfind(|assessment| key(assessment.cuda) > asked);
+    match text::join(below.into_iter().chain(above).map(|assessment| assessment.cuda), " or ") {
+        near if near.is_empty() => error.hint(update),
+        near => error.hint(format!("Did you mean {near}?")).hint(update),
+    }
+}

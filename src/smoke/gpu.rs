@@ -1,0 +1,253 @@
+//! The calls that need a GPU. Memory goes through cudart, products through cuBLAS, and kernels through the driver.
+//!
+//! All three share a GPU's primary context and its default stream, which keeps their work in order. Only functions
+//! whose signatures are the same from CUDA 11 to 13 are used.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::{fmt, ptr};
+
+use cudarc::cublas::sys as cublas;
+use cudarc::driver::sys as driver;
+use cudarc::runtime::sys::{self as runtime, cudaMemcpyKind};
+
+use super::errors::{NO_DEVICE, Stop, cublas_meaning, cuda};
+use super::model::{IMAGES, Layer, Model};
+use crate::model::{Capability, CudaVersion};
+
+const BLOCK: u32 = 128;
+
+pub struct Device {
+    index: c_int,
+    handle: driver::CUdevice,
+    name: String,
+    pub capability: Capability,
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GPU {} ({}, {})", self.index, self.name, self.capability.sm())
+    }
+}
+
+/// Starts the driver, and returns its CUDA version and the visible GPUs.
+pub fn start(with_cudart: bool) -> Result<(CudaVersion, Vec<Device>), Stop> {
+    use driver::CUdevice_attribute::{
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
+    };
+    let (mut version, mut count, mut devices) = (0, 0, Vec::new());
+    // SAFETY: each pointer is to a live local of the type that the function writes, and `name` has the stated length.
+    unsafe {
+        if !driver::is_culib_present() {
+            return Err(Stop::NotRun("there is no NVIDIA driver here".to_owned()));
+        }
+        cuda!(driver::cuInit(0))?;
+        cuda!(driver::cuDriverGetVersion(&raw mut version))?;
+        cuda!(driver::cuDeviceGetCount(&raw mut count))?;
+        if count == 0 {
+            return Err(Stop::Cuda { call: "cuDeviceGetCount", code: NO_DEVICE });
+        }
+        for index in 0..count {
+            let (mut handle, mut name, mut major, mut minor) = (0, [0u8; 256], 0, 0);
+            cuda!(driver::cuDeviceGet(&raw mut handle, index))?;
+            cuda!(driver::cuDeviceGetName(name.as_mut_ptr().cast(), 256, handle))?;
+            cuda!(driver::cuDeviceGetAttribute(&raw mut major, MAJOR, handle))?;
+            cuda!(driver::cuDeviceGetAttribute(&raw mut minor, MINOR, handle))?;
+            let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+            devices.push(Device {
+                index,
+                handle,
+                name,
+                capability: Capability { major: major.unsigned_abs(), minor: minor.unsigned_abs() },
+            });
+        }
+        if with_cudart {
+            cuda!(runtime::cudaGetDeviceCount(&raw mut count))?;
+        }
+    }
+    let version = CudaVersion::from_api(version)
+        .ok_or_else(|| Stop::Failed(format!("the driver reports {version}, which isn't a CUDA version")))?;
+    Ok((version, devices))
+}
+
+/// Kernels loaded on a GPU. It keeps that GPU's context alive, and with it all memory allocated meanwhile.
+pub struct Module {
+    device: driver::CUdevice,
+    handle: driver::CUmodule,
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: this undoes the retain in `load_module`, and nothing made in the context is used afterwards.
+        unsafe {
+            if !self.handle.is_null() {
+                driver::cuModuleUnload(self.handle);
+            }
+            driver::cuDevicePrimaryCtxRelease_v2(self.device);
+        }
+    }
+}
+
+impl Device {
+    pub fn blame(&self, stop: Stop) -> Stop {
+        Stop::Failed(format!("on {self}, {}", stop.detail()))
+    }
+
+    /// Also makes this GPU the current one.
+    pub fn load_module(&self, image: &[u8]) -> Result<Module, Stop> {
+        let mut context = ptr::null_mut();
+        // SAFETY: the pointers are to live locals, and `image` is a whole cubin or terminated PTX from NVRTC.
+        unsafe {
+            cuda!(driver::cuDevicePrimaryCtxRetain(&raw mut context, self.handle))?;
+            let mut module = Module { device: self.handle, handle: ptr::null_mut() };
+            cuda!(driver::cuCtxSetCurrent(context))?;
+            cuda!(driver::cuModuleLoadData(&raw mut module.handle, image.as_ptr().cast()))?;
+            Ok(module)
+        }
+    }
+
+    /// The model's log-probabilities, one row for each image.
+    pub fn infer(&self, model: &Model, kernels: &[u8]) -> Result<Vec<f64>, Stop> {
+        // SAFETY: the call takes only a number.
+        unsafe { cuda!(runtime::cudaSetDevice(self.index))? };
+        let module = self.load_module(kernels)?;
+        let blas = Blas::new()?;
+        let images = Memory::from(&model.images)?;
+        let hidden = blas.multiply(&model.hidden, &images)?;
+        module.launch(c"add_bias_relu", &model.hidden, &hidden, hidden.length)?;
+        let scores = blas.multiply(&model.output, &hidden)?;
+        module.launch(c"add_bias_log_softmax", &model.output, &scores, IMAGES)?;
+        Ok(scores.read()?.into_iter().map(f64::from).collect())
+    }
+}
+
+impl Module {
+    /// Runs one of the kernels on `values`, and waits for it.
+    fn launch(&self, kernel: &CStr, layer: &Layer, values: &Memory, threads: usize) -> Result<(), Stop> {
+        let bias = Memory::from(&layer.bias)?;
+        let (mut values_at, mut bias_at, mut width, mut rows) =
+            (values.at, bias.at, layer.outputs as c_int, IMAGES as c_int);
+        let mut arguments: [*mut c_void; 4] =
+            [(&raw mut values_at).cast(), (&raw mut bias_at).cast(), (&raw mut width).cast(), (&raw mut rows).cast()];
+        let (mut function, blocks) = (ptr::null_mut(), (threads as u32).div_ceil(BLOCK));
+        // SAFETY: the arguments have the kernels' parameter types, and the memory has the sizes that they state.
+        unsafe {
+            cuda!(driver::cuModuleGetFunction(&raw mut function, self.handle, kernel.as_ptr()))?;
+            cuda!(driver::cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                BLOCK,
+                1,
+                1,
+                0,
+                ptr::null_mut(),
+                arguments.as_mut_ptr(),
+                ptr::null_mut()
+            ))?;
+            cuda!(runtime::cudaDeviceSynchronize())
+        }
+    }
+}
+
+/// Floats on the current GPU.
+struct Memory {
+    at: *mut c_void,
+    length: usize,
+}
+
+impl Memory {
+    fn from(values: &[f32]) -> Result<Self, Stop> {
+        let mut at = ptr::null_mut();
+        // SAFETY: the allocation and the copy both have the size of `values`.
+        unsafe {
+            cuda!(runtime::cudaMalloc(&raw mut at, size_of_val(values)))?;
+            let memory = Self { at, length: values.len() };
+            cuda!(runtime::cudaMemcpy(
+                at,
+                values.as_ptr().cast(),
+                size_of_val(values),
+                cudaMemcpyKind::cudaMemcpyHostToDevice
+            ))?;
+            Ok(memory)
+        }
+    }
+
+    fn read(&self) -> Result<Vec<f32>, Stop> {
+        let mut values = vec![f32::NAN; self.length];
+        // SAFETY: `values` has the size of the allocation.
+        unsafe {
+            cuda!(runtime::cudaMemcpy(
+                values.as_mut_ptr().cast(),
+                self.at,
+                size_of_val(&*values),
+                cudaMemcpyKind::cudaMemcpyDeviceToHost
+            ))?
+        };
+        Ok(values)
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: it came from `cudaMalloc`, and isn't used again.
+        unsafe { runtime::cudaFree(self.at) };
+    }
+}
+
+struct Blas(cublas::cublasHandle_t);
+
+fn check_blas(call: &str, status: cublas::cublasStatus_t) -> Result<(), Stop> {
+    match status as u32 {
+        0 => Ok(()),
+        status => Err(Stop::Failed(format!("{call} gave status {status}: {}", cublas_meaning(status)))),
+    }
+}
+
+impl Blas {
+    fn new() -> Result<Self, Stop> {
+        let mut handle = ptr::null_mut();
+        // SAFETY: the pointer is to a live local.
+        check_blas("cublasCreate", unsafe { cublas::cublasCreate_v2(&raw mut handle) })?;
+        Ok(Self(handle))
+    }
+
+    /// The layer's weights times each image's row of `input`.
+    fn multiply(&self, layer: &Layer, input: &Memory) -> Result<Memory, Stop> {
+        use cublas::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
+        // A value that no layer gives, so that work that was never done can't pass for a result.
+        let (weights, output) = (Memory::from(&layer.weights)?, Memory::from(&vec![-1e6; layer.outputs * IMAGES])?);
+        let (inputs, outputs, images) = (layer.inputs as c_int, layer.outputs as c_int, IMAGES as c_int);
+        let (a, b, c) = (weights.at.cast(), input.at.cast(), output.at.cast());
+        // SAFETY: cuBLAS reads our rows as columns, so `a` is inputs x outputs, `b` inputs x images, and `c` outputs x
+        // images, which are their sizes. The wait keeps `weights` alive until it has been read.
+        unsafe {
+            let status = cublas::cublasSgemm_v2(
+                self.0,
+                CUBLAS_OP_T,
+                CUBLAS_OP_N,
+                outputs,
+                images,
+                inputs,
+                &1.0,
+                a,
+                inputs,
+                b,
+                inputs,
+                &0.0,
+                c,
+                outputs,
+            );
+            check_blas("cublasSgemm", status)?;
+            cuda!(runtime::cudaDeviceSynchronize())?;
+        }
+        Ok(output)
+    }
+}
+
+impl Drop for Blas {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live, and isn't used again.
+        unsafe { cublas::cublasDestroy_v2(self.0) };
+    }
+}

@@ -1,0 +1,38 @@
+//! Finding the libraries in a CUDA root of any layout: ours, a toolkit, a conda environment, or installed wheels.
+
+use std::path::{Path, PathBuf};
+
+use crate::disk;
+use crate::model::Component;
+use crate::store::is_name_of;
+use crate::util::text;
+
+/// The folders under `root` that hold one of the components' libraries.
+pub fn library_folders(root: &Path) -> Vec<PathBuf> {
+    let under = |folder: PathBuf| disk::names_in(&folder).into_iter().map(move |name| folder.join(name));
+    let direct = ["lib64", "lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"].map(|name| root.join(name));
+    let pythons = under(root.join("lib"))
+        .filter(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python")));
+    let wheels = pythons.map(|python| python.join("site-packages/nvidia")).chain([root.join("nvidia")]);
+    let is_wheels = root.file_name().is_some_and(|name| name == "nvidia");
+    let nested =
+        [root.join("targets")].into_iter().chain(wheels).chain(is_wheels.then(|| root.to_owned())).flat_map(under);
+    let candidates = direct.into_iter().chain([root.to_owned()]).chain(nested.map(|folder| folder.join("lib")));
+    let useful = candidates
+        .filter(|folder| Component::all().any(|component| !names_of(component.main_library(), folder).is_empty()));
+    text::unique(useful.filter_map(|folder| folder.canonicalize().ok()))
+}
+
+/// The files in `folder` that are `library` under some name.
+pub fn names_of(library: &str, folder: &Path) -> Vec<PathBuf> {
+    let names =
+        disk::names_in(folder).into_iter().filter(|name| name.to_str().is_some_and(|name| is_name_of(library, name)));
+    names.map(|name| folder.join(name)).filter(|path| path.is_file()).collect()
+}
+
+/// The unversioned name if there is one, which is what a program would be linked to; else the newest.
+pub fn main_file(component: Component, folders: &[PathBuf]) -> Option<PathBuf> {
+    let names =
+        folders.iter().map(|folder| names_of(component.main_library(), folder)).find(|names| !names.is_empty())?;
+    names.iter().find(|path| path.extension().is_some_and(|extension| extension == "so")).or(names.last()).cloned()
+}

@@ -1,0 +1,162 @@
+//! Writing the kept files of one archive into a folder.
+//!
+//! An archive never chooses a path: the layout does. Its links are only recorded, so nothing is written through one.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use fs_err::os::unix::fs::OpenOptionsExt;
+use sha2::Digest;
+
+use super::contents::{Contents, FileRecord};
+use super::layout;
+use crate::disk;
+use crate::model::Package;
+use crate::util::pipe::Piece;
+
+const MAX_ENTRIES: usize = 200_000;
+const MAX_PATH: usize = 4096;
+const MAX_LINK_HOPS: usize = 16;
+
+pub enum Trouble {
+    Archive(String),
+    Disk(io::Error),
+    /// A zip that gives its sizes only at the end, and so can't be read as it arrives.
+    NotStreamable,
+}
+
+pub fn damaged(error: impl std::fmt::Display) -> Trouble {
+    Trouble::Archive(error.to_string())
+}
+
+/// A path inside the archive, as its parts.
+type Inner = Vec<String>;
+
+pub struct Collector<'a> {
+    package: &'a Package,
+    root: &'a Path,
+    contents: Contents,
+    /// Where each kept file went.
+    placed: BTreeMap<Inner, String>,
+    /// What each kept link points to.
+    links: BTreeMap<Inner, Inner>,
+    entries: usize,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(package: &'a Package, root: &'a Path) -> Self {
+        Self {
+            package,
+            root,
+            contents: Contents::default(),
+            placed: BTreeMap::new(),
+            links: BTreeMap::new(),
+            entries: 0,
+        }
+    }
+
+    /// Counts and checks an entry. Returns its path if the layout keeps it.
+    pub fn admit(&mut self, name: &[u8]) -> Result<Option<Inner>, Trouble> {
+        self.entries += 1;
+        if self.entries > MAX_ENTRIES || name.len() > MAX_PATH {
+            return Err(damaged(format!(
+                "it is over the limit of {MAX_ENTRIES} entries, or of {MAX_PATH} bytes in a path"
+            )));
+        }
+        let name = String::from_utf8_lossy(name);
+        let path = walk(&[], &name).filter(|_| !name.split('/').any(|part| part == ".."));
+        let path = path.ok_or_else(|| damaged(format!("its entry {name:?} leads outside the archive's folder")))?;
+        Ok(layout::destination(self.package, &path).map(|_| path))
+    }
+
+    pub fn add_file(&mut self, path: Inner, reader: &mut impl Read) -> Result<(), Trouble> {
+        let Some(destination) = layout::destination(self.package, &path) else { return Ok(()) };
+        if !self.contents.files.contains_key(&destination) {
+            let record = write(&self.root.join(&destination), destination.starts_with("lib/"), reader)?;
+            self.contents.files.insert(destination.clone(), record);
+        }
+        self.placed.insert(path, destination);
+        Ok(())
+    }
+
+    pub fn add_tar(&mut self, reader: impl Read) -> Result<(), Trouble> {
+        for entry in tar::Archive::new(reader).entries().map_err(damaged)? {
+            let mut entry = entry.map_err(damaged)?;
+            let Some(path) = self.admit(&entry.path_bytes())? else { continue };
+            let kind = entry.header().entry_type();
+            if kind.is_file() {
+                self.add_file(path, &mut entry)?;
+            } else if kind.is_symlink() || kind.is_hard_link() {
+                let target = String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()).into_owned();
+                let from = if kind.is_symlink() { &path[..path.len() - 1] } else { &[] };
+                let outside = || damaged(format!("its link {:?} leads outside the archive's folder", path.join("/")));
+                let target = walk(from, &target).filter(|_| target.len() <= MAX_PATH).ok_or_else(outside)?;
+                self.links.insert(path, target);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each library the names that the archive had for it, and its unversioned name.
+    pub fn finish(mut self) -> Result<Contents, Trouble> {
+        let mut names: Vec<(String, String)> = Vec::new();
+        for path in self.links.keys() {
+            let mut chain = std::iter::successors(Some(path), |path| self.links.get(*path)).take(MAX_LINK_HOPS);
+            let file = chain.find_map(|path| self.placed.get(path));
+            names.extend(layout::destination(self.package, path).zip(file.cloned()));
+        }
+        for (index, library) in self.package.component.definition().libraries.iter().enumerate() {
+            match self
+                .contents
+                .files
+                .keys()
+                .find(|path| path.strip_prefix("lib/").is_some_and(|name| layout::is_name_of(library, name)))
+            {
+                Some(file) => names.push((format!("lib/{library}.so"), file.clone())),
+                None if index == 0 => {
+                    return Err(damaged(format!("it has no {library}.so where {} keeps one", self.package.source)));
+                }
+                None => {}
+            }
+        }
+        for (name, file) in names {
+            if let Some(file) = file
+                .strip_prefix("lib/")
+                .filter(|_| name.starts_with("lib/") && !self.contents.files.contains_key(&name))
+            {
+                self.contents.links.entry(name).or_insert_with(|| file.to_owned());
+            }
+        }
+        Ok(self.contents)
+    }
+}
+
+/// Follows `path` from the folder `from`. Nothing if it's absolute or climbs above the top.
+fn walk(from: &[String], path: &str) -> Option<Inner> {
+    let mut parts = from.to_vec();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()?),
+            name => parts.push(name.to_owned()),
+        }
+    }
+    (!path.starts_with('/')).then_some(parts)
+}
+
+/// Read-only, because a prefix may share the file with the store and with other prefixes.
+fn write(path: &Path, executable: bool, reader: &mut impl Read) -> Result<FileRecord, Trouble> {
+    path.parent().map_or(Ok(()), fs_err::create_dir_all).map_err(Trouble::Disk)?;
+    let mode = if executable { 0o555 } else { 0o444 };
+    let mut file =
+        fs_err::OpenOptions::new().write(true).create_new(true).mode(mode).open(path).map_err(Trouble::Disk)?;
+    let (mut size, mut hasher) = (0, sha2::Sha256::new());
+    while let Some(piece) = Piece::read(reader).map_err(damaged)? {
+        size += piece.len() as u64;
+        hasher.update(&*piece);
+        file.write_all(&piece).map_err(Trouble::Disk)?;
+    }
+    disk::close(file).map_err(Trouble::Disk)?;
+    Ok(FileRecord { size, sha256: hasher.into() })
+}

@@ -1,0 +1,84 @@
+//! A record of the files and links in a folder, and checking a folder against it.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Sha256, named_enum};
+use crate::util::pipe;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileRecord {
+    pub size: u64,
+    pub sha256: Sha256,
+}
+
+/// Paths are relative to the folder; a link's target is relative to the link.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Contents {
+    pub files: BTreeMap<String, FileRecord>,
+    pub links: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    /// Catches what purges and crashes do, in no time.
+    Sizes,
+    Hashes,
+}
+
+named_enum!(Fault, "fault", {
+    Missing = "missing",
+    Changed = "changed",
+    Extra = "extra",
+});
+
+impl FileRecord {
+    pub fn check(&self, path: &Path, depth: Depth) -> Option<Fault> {
+        let Ok(metadata) = path.symlink_metadata() else { return Some(Fault::Missing) };
+        let same = metadata.is_file()
+            && metadata.len() == self.size
+            && (depth == Depth::Sizes || Sha256::of_file(path).is_ok_and(|found| found == self.sha256));
+        (!same).then_some(Fault::Changed)
+    }
+}
+
+pub fn check_link(path: &Path, target: &str) -> Option<Fault> {
+    match std::fs::read_link(path) {
+        Ok(found) if found == Path::new(target) => None,
+        _ if path.symlink_metadata().is_ok() => Some(Fault::Changed),
+        _ => Some(Fault::Missing),
+    }
+}
+
+impl Contents {
+    /// A record is read from a folder that others may write to, and its paths are then written to.
+    pub fn stays_inside(&self) -> bool {
+        let plain = |path: &String| {
+            !path.is_empty() && Path::new(path).components().all(|part| matches!(part, Component::Normal(_)))
+        };
+        self.files.keys().chain(self.links.keys()).chain(self.links.values()).all(plain)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.values().map(|file| file.size).sum()
+    }
+
+    /// What is missing or changed under `root`.
+    pub fn check(&self, root: &Path, depth: Depth) -> Vec<(String, Fault)> {
+        const WORTH_A_THREAD: u64 = 32 << 20;
+        let mut faults: Vec<(&String, Option<Fault>)> = std::thread::scope(|scope| {
+            let (large, small): (Vec<_>, Vec<_>) =
+                self.files.iter().partition(|(_, file)| depth == Depth::Hashes && file.size > WORTH_A_THREAD);
+            let threads: Vec<_> = large
+                .into_iter()
+                .map(|(path, file)| scope.spawn(move || (path, file.check(&root.join(path), depth))))
+                .collect();
+            let small = small.into_iter().map(|(path, file)| (path, file.check(&root.join(path), depth)));
+            small.chain(threads.into_iter().map(pipe::join)).collect()
+        });
+        faults.extend(self.links.iter().map(|(path, target)| (path, check_link(&root.join(path), target))));
+        faults.into_iter().filter_map(|(path, fault)| Some((path.clone(), fault?))).collect()
+    }
+}

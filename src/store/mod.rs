@@ -1,0 +1,184 @@
+//! The cache: unpacked packages by hash. An entry appears by one rename, and only after its archive was verified.
+//!
+//! ```text
+//! v1/store/<key>/       entries
+//! v1/partial/<sha256>   downloads to resume
+//! v1/work/              leases, packages being unpacked, and the keys that running installs use
+//! v1/prefixes/          links to the prefixes filled from here, for `cache prune`
+//! v1/catalog.json       from `catalog update`
+//! ```
+
+mod collect;
+mod contents;
+mod entry;
+mod layout;
+mod prune;
+mod unpack;
+
+use std::path::{Path, PathBuf};
+
+pub use contents::{Contents, Depth, Fault, FileRecord, check_link};
+pub use entry::Entry;
+pub use layout::{is_name_of, key};
+pub use prune::Pruner;
+
+use collect::Trouble;
+use unpack::Unpacker;
+
+use crate::disk::{self, Lease, Scratch};
+use crate::error::{Error, Result};
+use crate::fetch::Fetcher;
+use crate::model::{Package, Sha256};
+use crate::ui;
+
+const FORMAT: &str = "v1";
+const PRUNE_LEASE: &str = "prune.lease";
+const IN_USE: &str = "in-use";
+
+pub struct Store {
+    root: PathBuf,
+    /// Read-only caches to look in first.
+    sites: Vec<PathBuf>,
+}
+
+/// Keeps `cache prune` away from some entries while it lives.
+pub struct Claim(#[expect(dead_code, reason = "held for its drop")] Option<Scratch>);
+
+impl Store {
+    pub fn new(cache: &Path, sites: &[PathBuf]) -> Self {
+        Self { root: cache.join(FORMAT), sites: sites.iter().map(|site| site.join(FORMAT)).collect() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn catalog_path(&self) -> PathBuf {
+        self.root.join("catalog.json")
+    }
+
+    fn work(&self) -> PathBuf {
+        self.root.join("work")
+    }
+
+    fn entry_folder(&self, key: &str) -> PathBuf {
+        self.root.join("store").join(key)
+    }
+
+    fn partial(&self, package: &Package) -> PathBuf {
+        self.root.join("partial").join(package.sha256.to_string())
+    }
+
+    /// How much of an earlier download is here to resume from.
+    pub fn partial_bytes(&self, package: &Package) -> u64 {
+        self.partial(package).metadata().map_or(0, |metadata| metadata.len())
+    }
+
+    pub fn find(&self, package: &Package, depth: Depth) -> Option<Entry> {
+        let key = key(package);
+        let own = Entry::open(&self.entry_folder(&key), false);
+        let borrowed = self.sites.iter().filter_map(|site| Entry::open(&site.join("store").join(&key), true));
+        own.into_iter().chain(borrowed).find(|entry| entry.is_intact(depth))
+    }
+
+    /// Every entry with its key, for listing.
+    pub fn entries(&self) -> Vec<(String, Option<Entry>)> {
+        let names = disk::names_in(&self.root.join("store")).into_iter().filter(|name| !Scratch::is_scratch(name));
+        names
+            .filter_map(|name| name.into_string().ok())
+            .map(|key| (key.clone(), Entry::open(&self.entry_folder(&key), false)))
+            .collect()
+    }
+
+    /// The claim is written before looking for a prune, and a prune takes its lease before reading claims, so one of
+    /// the two always sees the other. A cache that can't be written to can't be pruned by this user either.
+    pub fn claim(&self, packages: &[Package]) -> Claim {
+        let claim = Scratch::folder_in(&self.work()).and_then(|scratch| {
+            disk::write(&scratch.path().join(IN_USE), crate::util::text::join(packages.iter().map(key), "\n"))?;
+            Lease::wait_until_free(&self.work().join(PRUNE_LEASE))?;
+            Ok(scratch)
+        });
+        Claim(claim.ok())
+    }
+
+    /// Records a prefix, so that `cache prune` can find its old generations and spare its packages.
+    pub fn remember(&self, prefix: &Path) {
+        let folder = self.root.join("prefixes");
+        let link = folder.join(Sha256::of(prefix.as_os_str().as_encoded_bytes()).short());
+        if let Err(error) = fs_err::create_dir_all(&folder).and_then(|()| disk::point(&link, prefix)) {
+            ui::detail(format_args!("The prefix isn't recorded in the cache: {error}"));
+        }
+    }
+
+    /// Fetches and unpacks packages that aren't here, or are damaged.
+    pub fn add(&self, fetcher: &Fetcher, packages: &[&Package], depth: Depth) -> Result<()> {
+        for folder in ["store", "partial", "work"].map(|name| self.root.join(name)) {
+            fs_err::create_dir_all(&folder).map_err(unwritable)?;
+            disk::sweep(&folder);
+        }
+        fetcher.for_each(packages, |package, connections| {
+            let path = self.work().join(format!("{}.lease", package.sha256));
+            let waiting = || ui::note(format_args!("Waiting for another cudapin that is fetching {}", package.file));
+            // While waiting, only the lease is watched: looking at a damaged entry means hashing it.
+            let lease = Lease::acquire(&path, || fetcher.is_called_off(), waiting).map_err(unwritable)?;
+            if lease.is_none() || self.find(package, depth).is_some() {
+                return Ok(());
+            }
+            let added = self.add_one(fetcher, package, connections, depth);
+            // A failure doesn't matter if a process that took over the lease has finished the job.
+            added.or_else(|error| self.find(package, depth).map(drop).ok_or(error))
+        })
+    }
+
+    fn add_one(&self, fetcher: &Fetcher, package: &Package, connections: usize, depth: Depth) -> Result<()> {
+        let partial = self.partial(package);
+        let stage = || Scratch::folder_in(&self.work());
+        let fetched = fetcher.fetch(package, &partial, connections, |mut input| {
+            let staging = stage()?;
+            match Unpacker::new(package, &Entry::files_in(staging.path())).stream(&mut input) {
+                Err(Trouble::Disk(error)) => Err(error.into()),
+                // The rest is read even after an error, because a wrong hash is the better explanation.
+                unpacked => {
+                    input.drain();
+                    Ok(unpacked.map(|contents| (staging, contents)))
+                }
+            }
+        })?;
+        let unpacked = match fetched.consumed {
+            Err(Trouble::NotStreamable) => {
+                let staging = stage()?;
+                let contents = Unpacker::new(package, &Entry::files_in(staging.path())).whole_zip(&fetched.archive);
+                contents.map(|contents| (staging, contents))
+            }
+            other => other,
+        };
+        let (staging, contents) = unpacked.map_err(|trouble| match trouble {
+            Trouble::Disk(error) => error.into(),
+            Trouble::Archive(problem) => refuse(package, &partial, &problem),
+            Trouble::NotStreamable => refuse(package, &partial, "it uses zip features that aren't supported"),
+        })?;
+        Entry::seal(staging.path(), package, contents)?;
+        let folder = self.entry_folder(&key(package));
+        if staging.rename_to(&folder).is_err()
+            && !Entry::open(&folder, false).is_some_and(|entry| entry.is_intact(depth))
+        {
+            disk::remove(&folder)?;
+            staging.rename_to(&folder)?;
+        }
+        let _ = std::fs::remove_file(partial);
+        Ok(())
+    }
+}
+
+fn refuse(package: &Package, partial: &Path, problem: &str) -> Error {
+    let _ = std::fs::remove_file(partial);
+    Error::failed(format!("{} matches the lock, but can't be unpacked: {problem}", package.file))
+        .hint("Nothing of it was kept. Pick another source with --source, or tell whoever made the catalog.")
+}
+
+fn unwritable(error: std::io::Error) -> Error {
+    let read_only =
+        matches!(error.kind(), std::io::ErrorKind::PermissionDenied | std::io::ErrorKind::ReadOnlyFilesystem);
+    let error = Error::from(error);
+    if read_only { error.hint("To use a read-only cache beside your own, name it with --site-cache.") } else { error }
+}

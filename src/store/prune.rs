@@ -1,0 +1,83 @@
+//! What can be removed from the cache without harming an install in progress.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use super::{IN_USE, PRUNE_LEASE, Store};
+use crate::disk::{self, Lease, Scratch};
+use crate::error::Result;
+use crate::ui;
+
+/// While it lives, installs that start wait before they look at the store.
+pub struct Pruner<'a> {
+    store: &'a Store,
+    claimed: BTreeSet<String>,
+    _lease: Option<Lease>,
+}
+
+impl Store {
+    /// Each recorded prefix, with the link that records it. The prefix may be gone.
+    pub fn prefixes(&self) -> Vec<(PathBuf, PathBuf)> {
+        let folder = self.root.join("prefixes");
+        let links =
+            disk::names_in(&folder).into_iter().filter(|name| !Scratch::is_scratch(name)).map(|name| folder.join(name));
+        links.filter_map(|link| Some((std::fs::read_link(&link).ok()?, link))).collect()
+    }
+}
+
+impl<'a> Pruner<'a> {
+    /// A dry run takes no lease, and so writes nothing.
+    pub fn new(store: &'a Store, dry_run: bool) -> Result<Self> {
+        let work = store.work();
+        let mut lease = None;
+        if !dry_run && store.root.is_dir() {
+            fs_err::create_dir_all(&work)?;
+            lease = Lease::acquire(&work.join(PRUNE_LEASE), || false, || ui::note("Waiting for another prune"))?;
+        }
+        let claims: Vec<String> = disk::live_in(&work)
+            .iter()
+            .filter_map(|folder| std::fs::read_to_string(folder.join(IN_USE)).ok())
+            .collect();
+        Ok(Self {
+            store,
+            claimed: claims.iter().flat_map(|claim| claim.lines()).map(str::to_owned).collect(),
+            _lease: lease,
+        })
+    }
+
+    pub fn has_installs_under_way(&self) -> bool {
+        !self.claimed.is_empty()
+    }
+
+    /// What killed and failed runs left.
+    pub fn leftovers(&self) -> Vec<PathBuf> {
+        let root = &self.store.root;
+        let files_in = |name: &str| {
+            let folder = root.join(name);
+            disk::names_in(&folder)
+                .into_iter()
+                .filter(|name| !Scratch::is_scratch(name))
+                .map(move |name| (folder.join(&name), name.to_string_lossy().into_owned()))
+        };
+        let scratch = ["", "work", "store", "partial", "prefixes"]
+            .into_iter()
+            .flat_map(|name| disk::abandoned_in(&root.join(name)));
+        let leases = files_in("work").filter(|(path, name)| name.ends_with(".lease") && !Lease::is_held(path));
+        let downloads = files_in("partial").filter(|(_, hash)| !self.claimed.iter().any(|key| key.starts_with(hash)));
+        scratch.chain(leases.chain(downloads).map(|(path, _)| path)).collect()
+    }
+
+    /// The entries that neither an install in progress nor `keep` names, each with a description.
+    pub fn unused(&self, keep: &BTreeSet<String>) -> Vec<(PathBuf, String)> {
+        let entries =
+            self.store.entries().into_iter().filter(|(key, _)| !keep.contains(key) && !self.claimed.contains(key));
+        entries
+            .map(|(key, entry)| {
+                (
+                    self.store.entry_folder(&key),
+                    entry.map_or_else(|| "a damaged package".to_owned(), |entry| entry.package.file),
+                )
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,115 @@
+//! Running a program that may crash or hang, and keeping what it said until then.
+
+use std::fmt;
+use std::io::{self, Read};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use wait_timeout::ChildExt;
+
+const MAX_OUTPUT: u64 = 4 << 20;
+/// Sets our own messages apart from whatever a loaded library prints.
+const MESSAGE_MARK: &str = "\u{1e}cudapin ";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Exited(i32),
+    Crashed(i32),
+    Hung(Duration),
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Exited(code) => write!(f, "ended with status {code}"),
+            Self::Crashed(signal) => match signal_hook::low_level::signal_name(signal) {
+                Some(name) => write!(f, "crashed with {name}"),
+                None => write!(f, "crashed with signal {signal}"),
+            },
+            Self::Hung(limit) => write!(f, "hung, and was stopped after {} s", limit.as_secs_f64()),
+        }
+    }
+}
+
+pub struct Outcome {
+    pub ending: Ending,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    /// What the child passed to [`send`].
+    pub fn messages<T: DeserializeOwned>(&self) -> impl Iterator<Item = T> {
+        self.stdout.lines().filter_map(|line| serde_json::from_str(line.split_once(MESSAGE_MARK)?.1).ok())
+    }
+}
+
+/// In the child: tells the parent something now, in case there is no later.
+pub fn send(message: &impl Serialize) {
+    if let Ok(json) = serde_json::to_string(message) {
+        println!("{MESSAGE_MARK}{json}");
+    }
+}
+
+/// This program again, with a hidden subcommand.
+pub fn ourselves(subcommand: &str) -> io::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg(subcommand);
+    Ok(command)
+}
+
+/// In the child: don't outlive the parent, and don't leave a core file in the user's folder.
+pub fn contain_self() {
+    use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
+    let _ = set_parent_process_death_signal(Some(Signal::KILL));
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+}
+
+pub fn run(command: &mut Command, limit: Duration) -> io::Result<Outcome> {
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let stdout = child.stdout.take().map(Capture::start);
+    let stderr = child.stderr.take().map(Capture::start);
+    let ending = match child.wait_timeout(limit)? {
+        Some(status) => status.code().map_or_else(|| Ending::Crashed(status.signal().unwrap_or(0)), Ending::Exited),
+        None => {
+            // A process stuck inside the kernel's driver can't be killed, so the wait has a limit too.
+            let _ = child.kill();
+            let _ = child.wait_timeout(Duration::from_secs(1));
+            Ending::Hung(limit)
+        }
+    };
+    let finish = |capture: Option<Capture>| capture.map(Capture::finish).unwrap_or_default();
+    Ok(Outcome { ending, stdout: finish(stdout), stderr: finish(stderr) })
+}
+
+struct Capture {
+    bytes: Arc<Mutex<Vec<u8>>>,
+    closed: mpsc::Receiver<()>,
+}
+
+impl Capture {
+    fn start(pipe: impl Read + Send + 'static) -> Self {
+        let bytes = Arc::new(Mutex::new(Vec::new()));
+        let (open, closed) = mpsc::channel();
+        let shared = Arc::clone(&bytes);
+        std::thread::spawn(move || {
+            let _open = open;
+            let mut pipe = pipe.take(MAX_OUTPUT);
+            let mut buffer = [0; 8192];
+            while let (Ok(length @ 1..), Ok(mut bytes)) = (pipe.read(&mut buffer), shared.lock()) {
+                bytes.extend_from_slice(&buffer[..length]);
+            }
+        });
+        Self { bytes, closed }
+    }
+
+    /// A grandchild may hold the pipe open for ever, so the wait for its end is short.
+    fn finish(self) -> String {
+        let _ = self.closed.recv_timeout(Duration::from_secs(1));
+        self.bytes.lock().map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,105 @@
+//! Reading text as people save it, and wording things for them.
+
+use std::fmt::Display;
+use std::io::Read;
+use std::path::Path;
+
+use crate::error::{Error, Result};
+
+/// Reads an input file of at most `limit` bytes. A byte-order mark picks the encoding; UTF-8 is the default.
+pub fn read(path: &Path, limit: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::usage(format!("can't read {}: {error}", path.display())))?;
+    if bytes.len() as u64 > limit {
+        let message = format!("{} is over the limit of {} for this kind of file", path.display(), size(limit));
+        return Err(Error::usage(message).hint("Check that it's the file you meant."));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let allowed = (word.chars().count() / 3).max(1);
+    candidates
+        .into_iter()
+        .map(|candidate| {
+            let lower = candidate.to_lowercase();
+            let begins = word.len() >= 3 && (lower.starts_with(&word) || word.starts_with(&lower));
+            let distance = strsim::damerau_levenshtein(&word, &lower);
+            let score = if begins { distance.min(allowed) } else { distance };
+            (score, -strsim::jaro_winkler(&word, &lower), candidate)
+        })
+        .filter(|(score, ..)| *score <= allowed)
+        .min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)))
+        .map(|(.., candidate)| candidate)
+}
+
+/// Finds `word` among `choices` in any letter case, or says what it might have meant.
+pub fn choose(kind: &str, word: &str, choices: &[&str]) -> Result<usize, String> {
+    let word = word.trim();
+    choices.iter().position(|choice| choice.eq_ignore_ascii_case(word)).ok_or_else(|| {
+        let guess = nearest(word, choices.iter().copied())
+            .map(|choice| format!("did you mean `{choice}`? "))
+            .unwrap_or_default();
+        format!("unknown {kind} `{word}`; {guess}(one of: {})", choices.join(", "))
+    })
+}
+
+pub fn size(bytes: u64) -> String {
+    let value = bytes as f64;
+    match bytes {
+        0..1024 => format!("{bytes} B"),
+        1024..1_048_576 => format!("{:.0} KiB", value / 1024.0),
+        1_048_576..1_073_741_824 => format!("{:.0} MiB", value / 1_048_576.0),
+        _ => format!("{:.1} GiB", value / 1_073_741_824.0),
+    }
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// Drops repeats, and keeps the order of first appearance.
+pub fn unique<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+    }
+    kept
+}
+
+/// Lines up columns. The last one isn't padded.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        let cells = rows.iter().filter_map(|row| row.get(column));
+        cells.map(|cell| console::measure_text_width(cell)).max().unwrap_or(0)
+    };
+    let lines = rows.iter().map(|row| {
+        let cells = row.iter().enumerate();
+        let padded = cells.map(|(column, cell)| console::pad_str(cell, width(column), console::Alignment::Left, None));
+        join(padded, "  ").trim_end().to_owned()
+    });
+    join(lines, "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suggests_only_near_words() {
+        let words = ["cudart", "cublas", "nvrtc", "conda-forge"];
+        assert_eq!(nearest("cubals", words), Some("cublas"));
+        assert_eq!(nearest("conda", words), Some("conda-forge"));
+        assert_eq!(nearest("tensorrt", words), None);
+    }
+}

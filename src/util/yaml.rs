@@ -1,0 +1,222 @@
+//! Reading YAML from outside: within limits, and with errors that give the place.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::Path;
+use std::str::FromStr;
+
+use saphyr_parser::{Event, Parser};
+use serde::Deserialize;
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+
+use super::text;
+use crate::error::{Error, Result};
+
+pub const MAX_BYTES: u64 = 512 * 1024;
+const MAX_DEPTH: usize = 16;
+
+/// YAML text that is within the limits.
+pub struct Document<'a> {
+    path: &'a Path,
+    text: &'a str,
+}
+
+impl<'a> Document<'a> {
+    pub fn new(path: &'a Path, text: &'a str) -> Result<Self> {
+        let document = Self { path, text };
+        if text.len() as u64 > MAX_BYTES {
+            return Err(
+                Error::usage(format!("over the limit of {} for YAML", text::size(MAX_BYTES))).at(path.display())
+            );
+        }
+        if let Some(line) = text.lines().position(|line| line.starts_with("<<<<<<< ")) {
+            return Err(document.error(line + 1, "a merge conflict was left here").hint("Keep one side of it."));
+        }
+        document.check_depth()?;
+        Ok(document)
+    }
+
+    /// `yaml_serde` reads a whole document before it counts levels, in time that grows with the square of the depth.
+    /// So a streaming parser goes first, and stops at the limit.
+    fn check_depth(&self) -> Result<()> {
+        let too_deep = |line| self.error(line, &format!("nested deeper than the limit of {MAX_DEPTH} levels"));
+        let mut depth = 0;
+        for event in Parser::new_from_str(self.text) {
+            match event {
+                Ok((Event::MappingStart(..) | Event::SequenceStart(..), span)) => {
+                    depth += 1;
+                    if depth > MAX_DEPTH {
+                        return Err(too_deep(span.start.line()));
+                    }
+                }
+                Ok((Event::MappingEnd | Event::SequenceEnd, _)) => depth -= 1,
+                Ok(_) => {}
+                Err(error) if error.info().contains("recursion limit") => return Err(too_deep(error.marker().line())),
+                Err(error) => {
+                    let error = self.error(error.marker().line(), &format!("not valid YAML: {}", error.info()));
+                    return Err(error.hint(
+                        "Indent with spaces, close each bracket and quote, and quote a value that starts with `>`.",
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn error(&self, line: usize, message: &str) -> Error {
+        Error::usage(message).at(format_args!("{}:{line}", self.path.display()))
+    }
+
+    /// Refuses a format newer than `known`, before any other key can cause a misleading error.
+    pub fn check_version(&self, known: u32) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Header {
+            #[serde(alias = "Version", alias = "VERSION")]
+            version: u32,
+        }
+        match yaml_serde::from_str::<Header>(self.text) {
+            Ok(header) => check_format(self.path, header.version, known),
+            Err(_) => Ok(()),
+        }
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        yaml_serde::from_str(self.text).map_err(|error| {
+            let message = error.to_string();
+            let Some(place) = error.location() else {
+                return Error::usage(message).at(self.path.display());
+            };
+            let suffix = format!(" at line {} column {}", place.line(), place.column());
+            self.error(place.line(), &message.replace(&suffix, ""))
+        })
+    }
+}
+
+/// Every file format carries a version, and they are all checked here.
+pub fn check_format(path: &Path, found: u32, known: u32) -> Result<()> {
+    let path = path.display();
+    match found {
+        0 => Err(Error::usage(format!("{path} has format version 0, which doesn't exist"))
+            .hint(format!("Use version {known}."))),
+        _ if found > known => {
+            let message =
+                format!("{path} has format version {found}, which is newer than this cudapin reads ({known})");
+            Err(Error::usage(message).hint("Upgrade cudapin. The file was left as it is."))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Parses a scalar from its text, so that an unquoted `12.10` stays `12.10`.
+pub fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(deserializer: D) -> Result<T, D::Error> {
+    deserializer.deserialize_str(TextVisitor(str::parse))
+}
+
+struct TextVisitor<F>(F);
+
+impl<T, F: FnOnce(&str) -> Result<T, String>> Visitor<'_> for TextVisitor<F> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a single value")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        (self.0)(text).map_err(E::custom)
+    }
+}
+
+/// Gives a type that has `Display` and `FromStr` its text form in every file.
+macro_rules! serde_as_text {
+    ($($type:ty),+) => {$(
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                $crate::util::yaml::from_text(deserializer)
+            }
+        }
+    )+};
+}
+pub(crate) use serde_as_text;
+
+/// A list that may also be written as one value, or as values with commas between.
+#[derive(Clone, Debug)]
+pub struct List<T>(pub Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ListVisitor(PhantomData)).map(List)
+    }
+}
+
+struct ListVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
+        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        items.map(|item| T::deserialize(StrDeserializer::new(item))).collect()
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Vec<T>, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Vec<T>, E> {
+        self.visit_str(&format!("{number:?}"))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Vec<T>, A::Error> {
+        Ok(vec![T::deserialize(MapAccessDeserializer::new(map))?])
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<T>, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect()
+    }
+}
+
+/// A mapping whose keys may be in any letter case. A key that isn't listed gets a suggestion.
+pub struct Keys<A> {
+    pub map: A,
+    pub known: &'static [&'static str],
+}
+
+impl<'de, A: MapAccess<'de>> Keys<A> {
+    pub fn into_struct<T: Deserialize<'de>>(self) -> Result<T, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(self))
+    }
+}
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Keys<A> {
+    type Error = A::Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
+        let key = self.map.next_key_seed(KnownKey(self.known))?;
+        key.map(|key| seed.deserialize(StrDeserializer::new(key))).transpose()
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
+        self.map.next_value_seed(seed)
+    }
+}
+
+struct KnownKey(&'static [&'static str]);
+
+impl<'de> DeserializeSeed<'de> for KnownKey {
+    type Value = &'static str;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer
+            .deserialize_str(TextVisitor(|key: &str| text::choose("key", key, self.0).map(|index| self.0[index])))
+    }
+}
