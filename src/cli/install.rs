@@ -61,7 +61,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     let mut result = locking.to_json();
     result["prefix"] = json!(prefix.path().to_string_lossy());
     result["test"] = json!(null);
-    let first = prefix.installed()?.is_none();
+    let earlier = prefix.installed()?;
     let (mut installed_now, mut pending) = (false, None);
     if prefix.holds(&selection)? {
         result["needs"] = json!(Needs { download_bytes: 0, disk_bytes: 0, files: 0 });
@@ -90,7 +90,9 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     }
     if !args.dry_run {
         let pending = pending.map_or_else(|| locking.prepare(&project), Ok)?;
-        pending.map_or(Ok(()), Replacement::commit)?;
+        pending.map_or(Ok(()), Replacement::commit).inspect_err(|_| {
+            let _ = earlier.as_ref().filter(|_| installed_now).map(|earlier| prefix.switch_back(earlier));
+        })?;
     }
     let wrote = if args.dry_run { "would write" } else { "wrote" };
     let lock_note = if locking.changed { format!(", {wrote} {LOCK_FILE}") } else { String::new() };
@@ -99,7 +101,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     } else {
         format!("{shown} is up to date{lock_note}")
     })?;
-    if installed_now && first {
+    if installed_now && earlier.is_none() {
         ui::note(format_args!("NVIDIA's licence applies to these libraries. Its text is in {shown}/licenses."));
     }
 

@@ -106,8 +106,10 @@ impl Header {
 
 /// A spreadsheet may have changed the separator and added quotes; `srun --label` or `pdsh` may have added a label.
 fn split(line: &str) -> Vec<&str> {
-    let separator =
-        [';', '\t'].into_iter().find(|separator| line.contains(*separator) && !line.contains(", ")).unwrap_or(',');
+    let separator = [';', '\t']
+        .into_iter()
+        .find(|separator| line.contains(*separator) && !line.contains(", ") && !line.contains(": \t"))
+        .unwrap_or(',');
     let mut fields: Vec<&str> = line.split(separator).collect();
     fields[0] = without_label(fields[0]);
     while fields.len() > 1 && fields.last().is_some_and(|field| field.trim().is_empty()) {

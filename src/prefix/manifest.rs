@@ -20,6 +20,12 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn is_id(text: &str) -> bool {
+        text.split_once('-').is_some_and(|(cuda, hash)| {
+            cuda.parse::<ReleaseVersion>().is_ok() && hash.len() == 12 && hex::decode(hash).is_ok()
+        })
+    }
+
     pub fn id(&self) -> String {
         format!("{}-{}", self.cuda, Sha256::of(text::join(self.packages.iter().map(store::key), " ")).short())
     }

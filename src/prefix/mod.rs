@@ -68,8 +68,10 @@ impl Prefix {
                 .all(|name| name == LEASE || name == "lost+found" || Scratch::is_scratch(&name))
         });
         match listing {
-            _ if self.path.join(MARKER).exists() => State::Ours,
+            // A scratch purge takes old files, the marker among them, and may leave only links or only folders.
+            _ if self.path.join(MARKER).exists() || self.current_id().is_some() => State::Ours,
             Ok(true) => State::Empty,
+            Ok(false) if self.path.join(GENERATIONS).is_dir() && disk::walk(&self.path).is_empty() => State::Ours,
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => State::Absent,
             _ => State::Foreign,
         }
@@ -99,7 +101,7 @@ impl Prefix {
 
     fn current_id(&self) -> Option<String> {
         let target = std::fs::read_link(self.path.join(CURRENT)).ok()?;
-        target.strip_prefix(GENERATIONS).ok()?.to_str().map(str::to_owned)
+        target.strip_prefix(GENERATIONS).ok()?.to_str().filter(|id| Selection::is_id(id)).map(str::to_owned)
     }
 
     fn generation(&self, id: &str) -> PathBuf {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::manifest::{MANIFEST, Manifest};
 use super::tree::{Method, Tree};
-use super::{CURRENT, GENERATIONS, MARKER, Prefix, State};
+use super::{CURRENT, GENERATIONS, Installed, MARKER, Prefix, State};
 use crate::disk::{self, Scratch};
 use crate::error::Result;
 use crate::store::Depth;
@@ -44,8 +44,17 @@ impl Prefix {
             // It may be an old generation that has been damaged since, or another install's.
             _ => self.mend(tree, &generation, depth)?,
         }
+        Ok(self.switch_to(&id, &tree.manifest)?)
+    }
+
+    /// Makes a generation that was current before current again.
+    pub fn switch_back(&self, earlier: &Installed) -> io::Result<()> {
+        self.switch_to(&earlier.folder.file_name().unwrap_or_default().to_string_lossy(), &earlier.manifest)
+    }
+
+    fn switch_to(&self, id: &str, manifest: &Manifest) -> io::Result<()> {
         // The new names lead nowhere until `current` changes, and then all of them work at once.
-        let names = tree.manifest.top_level();
+        let names = manifest.top_level();
         for name in &names {
             self.put_link(name, Path::new(&Self::top_target(name)))?;
         }
@@ -57,7 +66,7 @@ impl Prefix {
             if std::fs::read_link(&link).is_ok_and(|target| target == Path::new(&Self::top_target(name)))
                 && !link.exists()
             {
-                disk::remove(&link)?;
+                let _ = std::fs::remove_file(link);
             }
         }
         Ok(())

@@ -80,7 +80,8 @@ impl Compiler {
             let description = format!("only PTX for {}, which is newer than NVRTC {}", gpu.sm(), self.version);
             return Ok(Image { description, ..self.ptx(gpu)? });
         }
-        let bytes = Program::compile(&nearest.sm())?.read(nvrtc::nvrtcGetCUBINSize, nvrtc::nvrtcGetCUBIN)?;
+        let bytes =
+            Program::compile(self.version, &nearest.sm())?.read(nvrtc::nvrtcGetCUBINSize, nvrtc::nvrtcGetCUBIN)?;
         if !bytes.starts_with(b"\x7fELF") {
             return Err(Stop::Failed(format!("NVRTC's output for {} isn't a cubin", nearest.sm())));
         }
@@ -89,7 +90,7 @@ impl Compiler {
 
     pub fn ptx(&self, gpu: Capability) -> Result<Image, Stop> {
         let architecture = format!("compute_{}", self.nearest(gpu)?.number());
-        let bytes = Program::compile(&architecture)?.read(nvrtc::nvrtcGetPTXSize, nvrtc::nvrtcGetPTX)?;
+        let bytes = Program::compile(self.version, &architecture)?.read(nvrtc::nvrtcGetPTXSize, nvrtc::nvrtcGetPTX)?;
         Ok(Image { bytes, description: format!("PTX for {architecture}") })
     }
 }
@@ -97,7 +98,7 @@ impl Compiler {
 struct Program(nvrtcProgram);
 
 impl Program {
-    fn compile(architecture: &str) -> Result<Self, Stop> {
+    fn compile(version: CudaVersion, architecture: &str) -> Result<Self, Stop> {
         let text = |text: &str| CString::new(text).expect("no NUL in our own text");
         let (source, option) = (text(SOURCE), text(&format!("--gpu-architecture={architecture}")));
         let mut handle = ptr::null_mut();
@@ -113,16 +114,21 @@ impl Program {
             )
         })?;
         let program = Self(handle);
-        // SAFETY: the program is live, and the one option is a terminated string.
-        check(unsafe { nvrtc::nvrtcCompileProgram(program.0, 1, [option.as_ptr()].as_ptr()) }).map_err(|stop| {
-            let log = program.read(nvrtc::nvrtcGetProgramLogSize, nvrtc::nvrtcGetProgramLog).unwrap_or_default();
-            let log = CStr::from_bytes_until_nul(&log).map(CStr::to_string_lossy).unwrap_or_default();
-            Stop::Failed(
-                format!("{} {}", stop.detail(), log.split_whitespace().collect::<Vec<_>>().join(" "))
-                    .trim_end()
-                    .to_owned(),
-            )
-        })?;
+        let mut options = vec![option.as_ptr()];
+        // These start the driver to use its cache, and then a sick driver would fail a stage that needs none.
+        options.extend((version >= CudaVersion { major: 12, minor: 9 }).then_some(c"--no-cache".as_ptr()));
+        // SAFETY: the program is live, and the options are terminated strings of the stated number.
+        check(unsafe { nvrtc::nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr()) }).map_err(
+            |stop| {
+                let log = program.read(nvrtc::nvrtcGetProgramLogSize, nvrtc::nvrtcGetProgramLog).unwrap_or_default();
+                let log = CStr::from_bytes_until_nul(&log).map(CStr::to_string_lossy).unwrap_or_default();
+                Stop::Failed(
+                    format!("{} {}", stop.detail(), log.split_whitespace().collect::<Vec<_>>().join(" "))
+                        .trim_end()
+                        .to_owned(),
+                )
+            },
+        )?;
         Ok(program)
     }
 

@@ -1,0 +1,49 @@
+use crate::support::{BINARY, Run, World};
+
+const AWKWARD: &str = "it's \"my\" $HOME `id` $(id) * [a] \\ ! cuda";
+
+fn check_shell(shell: &str, format: &str) {
+    let mut world = World::new();
+    world.set("CUDAPIN_PREFIX", AWKWARD).run("install --no-test --driver 550").ok();
+    let load = format!("eval \"$(\"$0\" env --format {format})\"");
+    let script = format!(
+        "set -eu; {load}; {load}; printf '%s\\n' \"$CUDA_HOME\" \"$LD_LIBRARY_PATH\" \"${{CUDA_VISIBLE_DEVICES-unset}}\""
+    );
+    let (prefix, current) = (world.path(AWKWARD), world.path(AWKWARD).join("current").canonicalize().unwrap());
+    let ours = format!("{}/lib:{}/lib", prefix.display(), current.display());
+    for (before, rest) in [(None, ""), (Some(""), ""), (Some(":/a b::/opt/cuda/lib64/stubs:/c:"), ":/a b:/c")] {
+        if let Some(before) = before {
+            world.set("LD_LIBRARY_PATH", before);
+        }
+        let ran = world.program(shell).args(["-c", &script, BINARY]).ran();
+        assert_eq!(ran.ok().stdout, format!("{}\n{ours}{rest}\nunset\n", prefix.display()));
+        assert_eq!(world.run("env --format json").ok().json()["LD_LIBRARY_PATH"], format!("{ours}{rest}"));
+    }
+}
+
+#[test]
+fn a_posix_shell_loads_it_twice_from_an_awkward_path() {
+    check_shell("/bin/sh", "bash");
+}
+
+#[test]
+#[ignore = "needs bash and zsh"]
+fn bash_and_zsh_load_it_twice_from_an_awkward_path() {
+    check_shell("/bin/bash", "bash");
+    check_shell("/bin/zsh", "zsh");
+}
+
+#[test]
+fn a_saved_script_follows_an_upgrade() {
+    let world = World::new();
+    world.run(crate::support::INSTALL_OLD).ok();
+    world.write("env.sh", world.run("env").stdout);
+    world.run(crate::support::UPGRADE).ok();
+    let mut shell = world.program("/bin/sh");
+    shell
+        .args(["-c", ". ./env.sh; \"$0\""])
+        .arg(crate::support::doubles::path("late_loader"))
+        .ran()
+        .ok()
+        .prints("loaded 12.4");
+}

@@ -1,0 +1,62 @@
+// Shared by the test doubles. Tests steer them through DOUBLE_* variables.
+#pragma once
+#define _GNU_SOURCE
+#include <math.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static inline const char *setting(const char *name, const char *fallback) {
+    const char *value = getenv(name);
+    return value ? value : fallback;
+}
+
+// DOUBLE_FAULT is "function=what", where what is an error number, "crash", "hang", or a word for that function.
+static inline const char *fault_for(const char *function) {
+    const char *fault = setting("DOUBLE_FAULT", "");
+    size_t length = strlen(function);
+    return strncmp(fault, function, length) == 0 && fault[length] == '=' ? fault + length + 1 : "";
+}
+
+static inline int planted(const char *function) {
+    const char *what = fault_for(function);
+    if (strcmp(what, "crash") == 0) {
+        signal(SIGSEGV, SIG_DFL);
+        raise(SIGSEGV);
+    }
+    while (strcmp(what, "hang") == 0) pause();
+    return atoi(what);
+}
+
+#define MAY_FAIL() \
+    do { \
+        int code = planted(__func__); \
+        if (code) return code; \
+    } while (0)
+
+// DOUBLE_GPUS is "name:capability,...", such as "Tesla T4:75".
+static inline int gpu_at(int index, char *name, int *capability) {
+    const char *entry = setting("DOUBLE_GPUS", "NVIDIA A100-SXM4-80GB:80");
+    for (; index > 0 && entry; index--) entry = strchr(entry, ',') ? strchr(entry, ',') + 1 : NULL;
+    return entry && index == 0 && sscanf(entry, "%63[^:]:%d", name, capability) == 2;
+}
+
+static inline int gpu_count(void) {
+    char name[64];
+    int capability, count = 0;
+    while (gpu_at(count, name, &capability)) count++;
+    return count;
+}
+
+static inline int driver_cuda(void) { return atoi(setting("DOUBLE_CUDA", "12040")); }
+
+// The cudart and cuBLAS doubles reach the driver as the real ones do: by loading libcuda.so.1.
+#include <dlfcn.h>
+static inline void *from_driver(const char *symbol) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    return driver ? dlsym(driver, symbol) : NULL;
+}
+#define DRIVER(type, name, parameters) ((type(*) parameters)from_driver(#name))

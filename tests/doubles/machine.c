@@ -1,0 +1,119 @@
+// Preloaded into cudapin, to make the machine what a test needs it to be. The product has no hooks of its own.
+//
+// MACHINE_ROOT     the driver's files in /proc, /sys and /usr are looked for under this folder, and a real driver is hidden
+// MACHINE_GLIBC    the version that glibc reports
+// MACHINE_KILL_AT  SIGKILL just before the nth change to the filesystem
+// MACHINE_FAIL_AT  "n:errno": the nth change fails with that error
+// MACHINE_LINKS    "refuse" fails hard links, and "symlink" makes symbolic ones in their place
+// MACHINE_FULL     "errno:bytes": writes to files fail with that error after that many bytes
+//
+// flock always fails, as it does on many clusters.
+#include "double.h"
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+#define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+#define CHANGE() \
+    do { \
+        if (changing()) return -1; \
+    } while (0)
+
+static int changing(void) {
+    static atomic_int changes;
+    int number = ++changes, fail_at, error;
+    if (number == atoi(setting("MACHINE_KILL_AT", "0"))) kill(getpid(), SIGKILL);
+    if (sscanf(setting("MACHINE_FAIL_AT", ""), "%d:%d", &fail_at, &error) == 2 && number == fail_at) return errno = error, 1;
+    return 0;
+}
+
+static const char *moved(const char *path, char *buffer) {
+    const char *root = getenv("MACHINE_ROOT"), *folders[] = {"/proc/driver/nvidia", "/sys/module/nvidia", "/usr/lib/wsl"};
+    for (int i = 0; root && i < 3; i++)
+        if (strncmp(path, folders[i], strlen(folders[i])) == 0) return snprintf(buffer, PATH_MAX, "%s%s", root, path), buffer;
+    return path;
+}
+
+void *dlopen(const char *file, int mode) {
+    char buffer[PATH_MAX];
+    const char *root = getenv("MACHINE_ROOT");
+    if (!file || !root || !(strstr(file, "libcuda.so") || strstr(file, "libnvidia-ml.so"))) return REAL(dlopen)(file, mode);
+    if (file[0] == '/') {
+        const char *path = moved(file, buffer);
+        return REAL(dlopen)(strstr(path, "cudapin-") ? path : "/nonexistent", mode);
+    }
+    // A bare name is looked for on LD_LIBRARY_PATH only.
+    char *folders = strdup(setting("LD_LIBRARY_PATH", "")), *rest = folders, path[PATH_MAX];
+    for (char *folder; (folder = strsep(&rest, ":"));) {
+        snprintf(path, sizeof path, "%s/%s", folder, file);
+        if (access(moved(path, buffer), R_OK) == 0) return free(folders), REAL(dlopen)(moved(path, buffer), mode);
+    }
+    return free(folders), REAL(dlopen)("/nonexistent", mode);
+}
+
+int open64(const char *path, int flags, ...) {
+    char buffer[PATH_MAX];
+    va_list rest;
+    va_start(rest, flags);
+    int mode = flags & O_CREAT ? va_arg(rest, int) : 0;
+    va_end(rest);
+    if (flags & O_CREAT) CHANGE();
+    return REAL(open64)(moved(path, buffer), flags, mode);
+}
+
+DIR *opendir(const char *path) {
+    char buffer[PATH_MAX];
+    return REAL(opendir)(moved(path, buffer));
+}
+
+int statx(int folder, const char *path, int flags, unsigned mask, struct statx *result) {
+    char buffer[PATH_MAX];
+    // Rust calls this with a null path, to see whether it exists.
+    const char *volatile maybe = path;
+    return REAL(statx)(folder, maybe ? moved(path, buffer) : path, flags, mask, result);
+}
+
+const char *gnu_get_libc_version(void) { return setting("MACHINE_GLIBC", "2.36"); }
+int flock(int file, int operation) { return (void)file, (void)operation, errno = ENOSYS, -1; }
+
+int mkdir(const char *path, mode_t mode) {
+    CHANGE();
+    return REAL(mkdir)(path, mode);
+}
+
+int rename(const char *from, const char *to) {
+    CHANGE();
+    return REAL(rename)(from, to);
+}
+
+int symlink(const char *target, const char *path) {
+    CHANGE();
+    return REAL(symlink)(target, path);
+}
+
+int unlink(const char *path) {
+    CHANGE();
+    return REAL(unlink)(path);
+}
+
+int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags) {
+    CHANGE();
+    if (strcmp(setting("MACHINE_LINKS", ""), "refuse") == 0) return errno = EPERM, -1;
+    if (strcmp(setting("MACHINE_LINKS", ""), "symlink") == 0) return REAL(symlink)(from, to);
+    return REAL(linkat)(from_folder, from, to_folder, to, flags);
+}
+
+ssize_t write(int file, const void *bytes, size_t count) {
+    static atomic_long written;
+    struct stat status;
+    long limit;
+    int error;
+    if (sscanf(setting("MACHINE_FULL", ""), "%d:%ld", &error, &limit) == 2 && file > 2 && fstat(file, &status) == 0 &&
+        S_ISREG(status.st_mode) && (written += count) > limit)
+        return errno = error, -1;
+    return REAL(write)(file, bytes, count);
+}
