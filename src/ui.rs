@@ -42,8 +42,16 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     result(serde_json::to_string_pretty(value).map_err(|error| Error::failed(format!("can't write JSON: {error}")))?)
 }
 
+/// Addresses never print their logins. This catches a URL that was given where a path belongs.
+fn hide_logins(text: String) -> String {
+    if !text.contains('@') {
+        return text;
+    }
+    regex_lite::Regex::new(r"(https?:/+)[^/\s]+@").expect("a valid pattern").replace_all(&text, "$1***@").into_owned()
+}
+
 fn message(text: impl Display) {
-    let line = format!("{text}\n");
+    let line = hide_logins(format!("{text}\n"));
     BARS.suspend(|| {
         let _ = io::stderr().write_all(line.as_bytes());
     });

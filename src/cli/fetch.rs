@@ -97,14 +97,11 @@ fn save(fetcher: &Fetcher, package: &Package, folder: &Path, connections: usize)
     if lease.is_none() || is_saved(package, folder) {
         return Ok(());
     }
-    let fetched = fetcher.fetch(package, &partial, connections, |input| {
-        input.drain();
-        Ok(())
-    })?;
-    if fetched.archive == partial {
+    let archive = fetcher.fetch_whole(package, &partial, connections)?;
+    if archive == partial {
         return Ok(fs_err::rename(partial, destination)?);
     }
     let copy = Scratch::name_in(folder);
-    fs_err::copy(fetched.archive, copy.path())?;
+    fs_err::copy(archive, copy.path())?;
     Ok(copy.rename_to(&destination)?)
 }

@@ -6,9 +6,9 @@ use super::context::{Context, SiteCaches, Supply, handle_interrupts, selection};
 use super::locking::{Locking, Policy};
 use super::testing::{self, LOCK_FOR_THIS_MACHINE, Timeout};
 use crate::activate::check_searchable;
-use crate::disk::Replacement;
+
 use crate::error::{Error, Exit, Result};
-use crate::prefix::{Filler, Needs, Prefix};
+use crate::prefix::{Filler, Installed, Needs, Prefix, Selection};
 use crate::project::{Choices, LOCK_FILE, Lock};
 use crate::smoke::{GpuStages, Report, StageName, Status, Verdict};
 use crate::store::Depth;
@@ -62,7 +62,8 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     result["prefix"] = json!(prefix.path().to_string_lossy());
     result["test"] = json!(null);
     let earlier = prefix.installed()?;
-    let (mut installed_now, mut pending) = (false, None);
+    earlier.iter().try_for_each(|earlier| check_not_shared(earlier, &selection, &locking.lock, &shown))?;
+    let mut installed_now = false;
     if prefix.holds(&selection)? {
         result["needs"] = json!(Needs { download_bytes: 0, disk_bytes: 0, files: 0 });
     } else {
@@ -84,15 +85,10 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
             return finish(args, &result);
         }
         handle_interrupts();
-        // The lock is written before the prefix changes and put in place after, so a failure leaves both as they were.
-        pending = filler.fill(&prefix, &selection, || locking.prepare(&project))?;
-        installed_now = pending.is_some();
+        installed_now = filler.fill(&prefix, &selection, || locking.prepare(&project))?;
     }
-    if !args.dry_run {
-        let pending = pending.map_or_else(|| locking.prepare(&project), Ok)?;
-        pending.map_or(Ok(()), Replacement::commit).inspect_err(|_| {
-            let _ = earlier.as_ref().filter(|_| installed_now).map(|earlier| prefix.switch_back(earlier));
-        })?;
+    if !args.dry_run && !installed_now {
+        locking.save(&project)?;
     }
     let wrote = if args.dry_run { "would write" } else { "wrote" };
     let lock_note = if locking.changed { format!(", {wrote} {LOCK_FILE}") } else { String::new() };
@@ -122,6 +118,16 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         ))?;
     }
     finish(args, &result).and_then(|exit| verdict.map(|()| exit))
+}
+
+/// Nodes of two architectures may share a project, and each would keep taking the prefix from the other.
+fn check_not_shared(earlier: &Installed, wanted: &Selection, lock: &Lock, shown: &str) -> Result<()> {
+    let (has, wanted) = (earlier.manifest.selection.arch(), wanted.arch());
+    if has == wanted || !lock.architectures().contains(&has) {
+        return Ok(());
+    }
+    Err(Error::failed(format!("{shown} holds this lock's {has} libraries, and this machine is {wanted}"))
+        .hint("Give each architecture a prefix of its own: export CUDAPIN_PREFIX=$PWD/.cuda-$(uname -m)"))
 }
 
 fn finish(args: &Args, result: &serde_json::Value) -> Result<Exit> {

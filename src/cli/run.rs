@@ -8,6 +8,7 @@ use std::process::Command;
 use super::Context;
 use crate::activate::{Binding, Environment, LIBRARY_PATH, is_stubs};
 use crate::error::{Error, Exit, Result};
+use crate::model::Arch;
 use crate::store::Depth;
 use crate::ui;
 
@@ -37,6 +38,15 @@ pub fn environment(context: &Context, binding: Binding) -> Result<Environment> {
     let project = context.project()?;
     let prefix = context.prefix(&project);
     let installed = context.installed(&prefix)?;
+    let arch = installed.manifest.selection.arch();
+    if arch != Arch::HOST {
+        return Err(Error::failed(format!(
+            "{} is for {arch}, and this machine is {}",
+            prefix.path().display(),
+            Arch::HOST
+        ))
+        .hint("Run this on a GPU node, or install for this machine with --arch and another --prefix."));
+    }
     if let Some(first) =
         prefix.damage(&installed, Depth::Sizes).iter().find(|finding| !finding.path.starts_with("licenses"))
     {

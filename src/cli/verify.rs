@@ -54,7 +54,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         handle_interrupts();
         if findings.iter().any(|finding| finding.problem != Fault::Extra) {
             let (store, fetcher) = (context.store(Some(&args.sites))?, context.fetcher(&args.supply)?);
-            Filler { store: &store, fetcher: &fetcher, depth: Depth::Hashes }.fill(&prefix, &wanted, || Ok(()))?;
+            Filler { store: &store, fetcher: &fetcher, depth: Depth::Hashes }.fill(&prefix, &wanted, || Ok(None))?;
         }
         let installed = context.installed(&prefix)?;
         prefix.set_extras_aside(&installed)?;

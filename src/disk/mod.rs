@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub use lease::Lease;
-pub use scratch::{Scratch, abandoned_in, clean_up_on_signal, live_in, settle, sweep};
+pub use scratch::{Scratch, abandoned_in, clean_up_on_signal, live_in, settle, sweep, uninterrupted};
 pub use volume::{Tally, Volume};
 
 /// Closes a file and reports the result. NFS tells of a full disk or quota only here.
@@ -45,8 +45,13 @@ impl Replacement {
         let folder = path.parent().unwrap_or(Path::new("."));
         sweep(folder);
         let scratch = Scratch::name_in(folder);
-        write(scratch.path(), contents)
-            .map_err(|error| io::Error::new(error.kind(), format!("can't write {}: {error}", path.display())))?;
+        let written = fs_err::File::create(scratch.path()).and_then(|mut file| {
+            file.write_all(contents.as_ref())?;
+            // Some filesystems don't have it, and then closing is all that can be done.
+            let _ = file.sync_data();
+            close(file)
+        });
+        written.map_err(|error| io::Error::new(error.kind(), format!("can't write {}: {error}", path.display())))?;
         if let Ok(old) = path.metadata() {
             let _ = std::fs::set_permissions(scratch.path(), old.permissions());
         }

@@ -25,6 +25,14 @@ fn held() -> MutexGuard<'static, Vec<PathBuf>> {
     HELD.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+static CRITICAL: Mutex<()> = Mutex::new(());
+
+/// Holds a signal off while a few quick steps that belong together are taken.
+pub fn uninterrupted<T>(steps: impl FnOnce() -> T) -> T {
+    let _critical = CRITICAL.lock();
+    steps()
+}
+
 pub struct Scratch {
     path: PathBuf,
 }
@@ -100,6 +108,7 @@ pub fn clean_up_on_signal(announce: fn()) {
     let Ok(mut signals) = signal_hook::iterator::Signals::new(wanted) else { return };
     std::thread::spawn(move || {
         if let Some(signal) = signals.forever().next() {
+            let _critical = CRITICAL.lock();
             let held = held();
             announce();
             // Twice, because other threads may still be adding files during the first pass.

@@ -58,13 +58,18 @@ impl Retries {
         *self = Self { failures: 0, has_connected: true };
     }
 
+    /// Keeps the pauses short of giving up.
+    pub fn others_progressed(&mut self) {
+        self.failures = self.failures.min(3);
+    }
+
     /// Sleeps before the next try, or gives the failure back.
     pub fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
         let backoff = Duration::from_millis(100 << self.failures.min(6));
         let (limit, wait, error) = match &failure {
             Failure::NotFound(_) | Failure::Final(_) => return Err(failure),
             Failure::Unreachable(error) => (if self.has_connected { 8 } else { 1 }, backoff, error),
-            Failure::Passing(error) => (5, backoff, error),
+            Failure::Passing(error) => (6, backoff, error),
             Failure::Busy(error, asked) => (8, asked.unwrap_or_default().max(backoff), error),
         };
         if self.failures >= limit || wait > MAX_RETRY_AFTER {

@@ -3,10 +3,11 @@
 mod address;
 mod http;
 mod index;
+mod partial;
 mod ranges;
 mod sources;
 
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,14 +18,15 @@ use sha2::Digest;
 pub use address::Address;
 pub use http::Http;
 pub use index::Listed;
+pub use partial::Partial;
 pub use sources::{Mirrors, Sources};
 
 use crate::error::{Error, Result};
 use crate::model::{Package, Sha256, Source};
 use crate::process::Process;
+use crate::ui;
 use crate::util::pipe::{self, Piece};
 use crate::util::text;
-use crate::{disk, ui};
 
 /// Connections for the packages fetched at once. The largest goes first, and sets the pace.
 const LANES: [usize; 2] = [8, 4];
@@ -41,7 +43,7 @@ pub struct Fetcher {
 /// What came of a fetch whose bytes matched the lock.
 pub struct Fetched<T> {
     pub consumed: T,
-    /// The whole archive: the local original, or the download.
+    /// The local original, or the download, which is whole if that was asked for.
     pub archive: PathBuf,
 }
 
@@ -145,14 +147,14 @@ impl Fetcher {
     pub fn fetch<T>(
         &self,
         package: &Package,
-        partial: &Path,
+        partial: Partial<'_>,
         connections: usize,
         mut consume: impl FnMut(pipe::Reader) -> Result<T>,
     ) -> Result<Fetched<T>> {
         let blame = |error| self.blame(package, error);
         let address = self.locate(package).map_err(blame)?;
         loop {
-            let resumed = address.local().is_none() && partial.metadata().is_ok_and(|metadata| metadata.len() > 0);
+            let resumed = address.local().is_none() && partial.path.metadata().is_ok_and(|metadata| metadata.len() > 0);
             let (sender, reader) = pipe::pipe();
             let (produced, consumed) = std::thread::scope(|scope| {
                 let producer = scope.spawn(|| self.produce(package, &address, partial, connections, sender));
@@ -163,11 +165,11 @@ impl Fetcher {
                 Ok(sha256) if sha256 == package.sha256 => {
                     return Ok(Fetched {
                         consumed: consumed?,
-                        archive: address.local().unwrap_or_else(|| partial.to_owned()),
+                        archive: address.local().unwrap_or_else(|| partial.path.to_owned()),
                     });
                 }
                 Ok(sha256) => {
-                    let removed = std::fs::remove_file(partial).is_ok();
+                    let removed = std::fs::remove_file(partial.path).is_ok();
                     if !(resumed && removed) {
                         let message = format!(
                             "{address} has the wrong SHA-256\n  locked: {}\n  found:  {sha256}",
@@ -189,11 +191,20 @@ impl Fetcher {
         }
     }
 
+    /// The verified archive as a file: a local original, or else `partial`.
+    pub fn fetch_whole(&self, package: &Package, partial: &Path, connections: usize) -> Result<PathBuf> {
+        let drain = |input: pipe::Reader| {
+            input.drain();
+            Ok(())
+        };
+        Ok(self.fetch(package, Partial { path: partial, whole: true }, connections, drain)?.archive)
+    }
+
     fn produce(
         &self,
         package: &Package,
         address: &Address,
-        partial: &Path,
+        partial: Partial<'_>,
         connections: usize,
         sender: SyncSender<Piece>,
     ) -> Result<Sha256, Stopped> {
@@ -210,7 +221,9 @@ impl Fetcher {
         };
         let mut file = match address.local() {
             Some(path) => open_local(&path, address, package.size).map_err(Stopped::Source)?,
-            None => fs_err::OpenOptions::new().read(true).write(true).create(true).truncate(false).open(partial)?,
+            None => {
+                fs_err::OpenOptions::new().read(true).write(true).create(true).truncate(false).open(partial.path)?
+            }
         };
         // Only what is there now: a second process may be writing the same bytes further on.
         let length = file.metadata()?.len().min(package.size);
@@ -225,7 +238,7 @@ impl Fetcher {
                 ui::note(format_args!("Resuming {} after {}", package.file, text::size(start)));
                 bar.reset_eta();
             }
-            let mut stopped = None;
+            let (mut saver, mut stopped) = (partial::Saver::new(file, partial.whole), None);
             let download = ranges::Download {
                 http: Arc::clone(&self.http),
                 address: address.clone(),
@@ -233,13 +246,12 @@ impl Fetcher {
                 bar: bar.clone(),
             };
             let outcome = download.run(start, connections, &mut |piece| {
-                stopped = file.write_all(&piece).map_err(Stopped::Disk).and_then(|()| pass_on(piece)).err();
+                stopped = saver.receive(piece, &mut pass_on).map_err(Stopped::Disk).flatten().err();
                 if stopped.is_some() { Err(Error::failed("stopped")) } else { Ok(()) }
             });
             bar.finish_and_clear();
             outcome.map_err(|error| stopped.unwrap_or(Stopped::Source(error)))?;
-            file.set_len(package.size)?;
-            disk::close(file)?;
+            saver.finish(package.size)?;
         }
         Ok(hasher.into())
     }

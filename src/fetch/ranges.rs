@@ -38,6 +38,14 @@ struct Job {
     pieces: mpsc::Sender<Result<Piece>>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// One of several, which gives up its range if the server won't start there.
+    Worker,
+    /// The only reader, which skips what it must.
+    Alone,
+}
+
 impl Download {
     /// Passes the file from `start` on to `sink`. At most `connections` ranges are in memory.
     pub fn run(&self, start: u64, connections: usize, sink: &mut dyn FnMut(Piece) -> Result<()>) -> Result<()> {
@@ -56,7 +64,7 @@ impl Download {
         let direct = first.direct.clone();
         if first.holds.end == self.size {
             // The file is small, or the server ignores ranges.
-            return self.read_span(start..self.size, Some(first), &direct, sink);
+            return self.read_span(start..self.size, Some(first), &direct, Role::Alone, sink);
         }
 
         // A worker gets its next range only once its last has been consumed, so it never holds a connection idle.
@@ -64,12 +72,23 @@ impl Download {
         let mut queue = std::collections::VecDeque::new();
         let mut assign = |worker: mpsc::Sender<Job>| {
             let (pieces, arriving) = mpsc::channel();
-            worker.send(Job { span: spans.next()?, opened: first.take(), pieces }).ok()?;
-            Some((worker, arriving))
+            let span = spans.next()?;
+            worker.send(Job { span: span.clone(), opened: first.take(), pieces }).ok()?;
+            Some((worker, arriving, span))
         };
         queue.extend((0..connections).map_while(|_| assign(self.spawn_worker(direct.clone()))));
-        while let Some((worker, arriving)) = queue.pop_front() {
-            arriving.into_iter().try_for_each(|piece| sink(piece?))?;
+        while let Some((worker, arriving, mut span)) = queue.pop_front() {
+            for piece in arriving {
+                let piece = piece?;
+                span.start += piece.len() as u64;
+                sink(piece)?;
+            }
+            if !span.is_empty() {
+                // The server has stopped honouring ranges, and each one would now cost all the bytes before it.
+                drop(queue);
+                self.bar.set_position(span.start);
+                return self.read_span(span.start..self.size, None, &direct, Role::Alone, sink);
+            }
             queue.extend(assign(worker));
         }
         Ok(())
@@ -82,7 +101,7 @@ impl Download {
         std::thread::spawn(move || {
             for Job { span, opened, pieces } in jobs {
                 let mut send = |piece| pieces.send(Ok(piece)).map_err(|_| Error::failed("the download was called off"));
-                if let Err(error) = download.read_span(span, opened, &direct, &mut send) {
+                if let Err(error) = download.read_span(span, opened, &direct, Role::Worker, &mut send) {
                     let _ = pieces.send(Err(error));
                 }
             }
@@ -96,10 +115,12 @@ impl Download {
         mut span: Range<u64>,
         mut opened: Option<Opened>,
         direct: &Address,
+        role: Role,
         sink: &mut dyn FnMut(Piece) -> Result<()>,
     ) -> Result<()> {
         let mut retries = Retries::default();
         retries.progressed();
+        let mut seen = self.bar.position();
         while !span.is_empty() {
             let before = span.start;
             let response =
@@ -110,9 +131,15 @@ impl Download {
                     }
                     other => Err(other),
                 });
+            if role == Role::Worker && response.as_ref().is_ok_and(|opened| opened.holds.start < span.start) {
+                return Ok(());
+            }
             let outcome = response.and_then(|opened| self.read_body(opened, &mut span, sink));
             if span.start > before {
                 retries.progressed();
+            } else if std::mem::replace(&mut seen, self.bar.position()) != seen {
+                // A server that limits connections refuses this one only until the others are done.
+                retries.others_progressed();
             }
             if let Err(failure) = outcome {
                 retries.pause(failure)?;

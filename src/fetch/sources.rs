@@ -210,19 +210,20 @@ fn uv_index(text: &str) -> Option<String> {
     address?.as_str().map(str::to_owned)
 }
 
-/// pip's help states the index that it would use.
+/// pip's help states the index that it would use, with stars for a password that then only its settings give.
 fn ask_pip() -> Option<Found> {
-    let pattern = regex_lite::Regex::new(r"--index-url[^(]*\(default\s+(\S+?)\)").expect("a valid pattern");
-    [&["pip"][..], &["pip3"], &["python3", "-m", "pip"]].into_iter().find_map(|pip| {
+    let find = |pip: &[&str], arguments: [&str; 2], pattern: &str| {
         let mut command = Command::new(pip[0]);
         // From `/`, so that `-m` can't import a `pip` folder that happens to be here.
-        command
-            .args(&pip[1..])
-            .args(["download", "--help"])
-            .current_dir("/")
-            .env("COLUMNS", "2000")
-            .env("NO_COLOR", "1");
-        let help = child::run(&mut command, Duration::from_secs(30)).ok()?.stdout;
-        Some((pattern.captures(&help)?[1].to_owned(), "pip".to_owned()))
+        command.args(&pip[1..]).args(arguments).current_dir("/").env("COLUMNS", "2000").env("NO_COLOR", "1");
+        let output = child::run(&mut command, Duration::from_secs(30)).ok()?.stdout;
+        Some(regex_lite::Regex::new(pattern).expect("a valid pattern").captures(&output)?[1].to_owned())
+    };
+    [&["pip"][..], &["pip3"], &["python3", "-m", "pip"]].into_iter().find_map(|pip| {
+        let index = match find(pip, ["download", "--help"], r"--index-url[^(]*\(default\s+(\S+?)\)")? {
+            hidden if hidden.contains("****") => find(pip, ["config", "list"], r"\.index-url='(\S+)'")?,
+            plain => plain,
+        };
+        Some((index, "pip".to_owned()))
     })
 }

@@ -59,7 +59,7 @@ impl Reading {
     }
 
     /// Fills in, from the catalog, what the machine didn't state.
-    fn completed(mut self) -> Self {
+    pub fn completed(mut self) -> Self {
         self.cuda = self.cuda.or_else(|| HARDWARE.cuda_for_driver(self.driver.as_ref()?));
         for gpu in &mut self.gpus {
             gpu.capability = gpu.capability.or_else(|| capability_of(gpu.name.as_ref()?));

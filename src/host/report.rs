@@ -104,7 +104,7 @@ impl Parser {
             reading.cuda = capture(&CUDA_LINE, &["ersion", "ERSION"], line).and_then(|cuda| cuda.parse().ok());
         }
         if let Some(glibc) = capture(&GLIBC, &["glibc:", "ldd ("], line) {
-            reading.glibc = glibc.parse().ok();
+            reading.glibc = glibc.parse().ok().into_iter().chain(reading.glibc.take()).min();
         }
         if let Some(arch) = capture(&ARCH, &["x86_64", "aarch64"], line) {
             reading.arch = arch.parse::<Arch>().ok();
@@ -122,7 +122,11 @@ impl Parser {
 
     fn set_driver(&mut self, driver: Version, starts_table: bool) {
         let differs = self.current.reading.driver.as_ref().is_some_and(|known| *known != driver);
-        if differs || starts_table && self.current.listed.contains_key(&Form::Table) {
+        // `cudapin probe` states the architecture last, so a driver after that is the next node's.
+        let complete = self.current.reading.driver.is_some()
+            && self.current.reading.arch.is_some()
+            && self.current.reading.glibc.is_some();
+        if differs || complete || starts_table && self.current.listed.contains_key(&Form::Table) {
             self.finished.push(std::mem::take(&mut self.current));
         }
         self.current.reading.driver = Some(driver);

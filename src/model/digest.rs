@@ -1,61 +1,65 @@
-//! SHA-256 digests.
+//! Hashes. Archives are pinned by the SHA-256 that their sources publish. Installed files are recorded by BLAKE3, which
+//! is as strong and takes a fraction of the time.
 
-use std::fmt;
 use std::io::{self, Read};
 use std::path::Path;
-use std::str::FromStr;
 
 use sha2::Digest;
 
-use crate::util::yaml::serde_as_text;
+macro_rules! digest {
+    ($type:ident, $hasher:ty, $name:literal) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $type([u8; 32]);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Sha256([u8; 32]);
+        impl $type {
+            pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+                let mut hasher = <$hasher>::new();
+                hasher.update(bytes.as_ref());
+                hasher.into()
+            }
 
-impl Sha256 {
-    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
-        Self(sha2::Sha256::digest(bytes).into())
-    }
-
-    pub fn of_file(path: &Path) -> io::Result<Self> {
-        let mut file = fs_err::File::open(path)?;
-        let mut hasher = sha2::Sha256::new();
-        let mut buffer = vec![0; 256 * 1024];
-        loop {
-            match file.read(&mut buffer)? {
-                0 => return Ok(hasher.into()),
-                length => hasher.update(&buffer[..length]),
+            pub fn of_file(path: &Path) -> io::Result<Self> {
+                let (mut file, mut hasher) = (fs_err::File::open(path)?, <$hasher>::new());
+                let mut buffer = vec![0; 256 * 1024];
+                while let length @ 1.. = file.read(&mut buffer)? {
+                    hasher.update(&buffer[..length]);
+                }
+                Ok(hasher.into())
             }
         }
-    }
 
+        impl From<$hasher> for $type {
+            fn from(hasher: $hasher) -> Self {
+                Self(hasher.finalize().into())
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(&hex::encode(self.0))
+            }
+        }
+
+        impl std::str::FromStr for $type {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let mut bytes = [0; 32];
+                let decoded = hex::decode_to_slice(text.trim(), &mut bytes);
+                decoded.map(|()| Self(bytes)).map_err(|_| format!("`{text}` isn't a {} of 64 hex digits", $name))
+            }
+        }
+
+        crate::util::yaml::serde_as_text!($type);
+    };
+}
+
+digest!(Sha256, sha2::Sha256, "SHA-256");
+digest!(Blake3, blake3::Hasher, "BLAKE3 hash");
+
+impl Sha256 {
     /// Enough digits to tell apart the few things in one folder.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])
     }
 }
-
-impl From<sha2::Sha256> for Sha256 {
-    fn from(hasher: sha2::Sha256) -> Self {
-        Self(hasher.finalize().into())
-    }
-}
-
-impl fmt::Display for Sha256 {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
-    }
-}
-
-impl FromStr for Sha256 {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut bytes = [0; 32];
-        hex::decode_to_slice(text.trim(), &mut bytes)
-            .map_err(|_| format!("`{text}` isn't a SHA-256 of 64 hex digits"))?;
-        Ok(Self(bytes))
-    }
-}
-
-serde_as_text!(Sha256);

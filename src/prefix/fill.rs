@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::tree::Tree;
 use super::{Prefix, Selection};
-use crate::disk::Volume;
+use crate::disk::{Replacement, Volume};
 use crate::error::{Error, MAKE_ROOM, Result};
 use crate::fetch::Fetcher;
 use crate::model::Package;
@@ -47,16 +47,16 @@ impl Filler<'_> {
         }
     }
 
-    /// `before_publish` is the last chance to fail with the old prefix in place. It isn't called, and nothing is
-    /// returned, when another process has installed the same meanwhile.
-    pub fn fill<T>(
+    /// `companion` prepares a file that must change together with the prefix. Returns false, without calling it, when
+    /// another process has installed the same meanwhile.
+    pub fn fill(
         &self,
         prefix: &Prefix,
         selection: &Selection,
-        before_publish: impl FnOnce() -> Result<T>,
-    ) -> Result<Option<T>> {
+        companion: impl FnOnce() -> Result<Option<Replacement>>,
+    ) -> Result<bool> {
         let done = || self.depth == Depth::Sizes && prefix.holds(selection).unwrap_or(false);
-        let Some(_turn) = prefix.take_turn(done)? else { return Ok(None) };
+        let Some(_turn) = prefix.take_turn(done)? else { return Ok(false) };
         let _claim = self.store.claim(&selection.packages);
         self.store.remember(prefix.path());
         let mut found = self.look_up(selection);
@@ -70,9 +70,8 @@ impl Filler<'_> {
         let vanished =
             || Error::failed("a package was removed from the cache during the install").hint("Run the command again.");
         let entries: Vec<Entry> = found.into_iter().collect::<Option<_>>().ok_or_else(vanished)?;
-        let prepared = before_publish()?;
-        prefix.publish(&Tree::new(selection, &entries), self.depth)?;
-        Ok(Some(prepared))
+        prefix.publish(&Tree::new(selection, &entries), self.depth, companion()?)?;
+        Ok(true)
     }
 
     /// Refuses only what can't fit at the low estimate. A quota, which no call reports, shows when it's reached.
@@ -95,7 +94,7 @@ impl Filler<'_> {
         let copied = found
             .iter()
             .flatten()
-            .filter(|entry| apart && !entry.borrowed)
+            .filter(|entry| apart || entry.borrowed)
             .map(|entry| entry.contents.bytes())
             .sum::<u64>();
         target

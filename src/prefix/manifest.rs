@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::model::{Package, ReleaseVersion, Sha256};
+use crate::model::{Arch, Package, ReleaseVersion, Sha256};
 use crate::store::{self, Contents};
 use crate::util::{text, yaml};
 
@@ -20,6 +20,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// There is always a package.
+    pub fn arch(&self) -> Arch {
+        self.packages[0].arch
+    }
+
     pub fn is_id(text: &str) -> bool {
         text.split_once('-').is_some_and(|(cuda, hash)| {
             cuda.parse::<ReleaseVersion>().is_ok() && hash.len() == 12 && hex::decode(hash).is_ok()

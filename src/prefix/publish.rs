@@ -5,37 +5,46 @@ use std::path::Path;
 
 use super::manifest::{MANIFEST, Manifest};
 use super::tree::{Method, Tree};
-use super::{CURRENT, GENERATIONS, Installed, MARKER, Prefix, State};
-use crate::disk::{self, Scratch};
+use super::{CURRENT, GENERATIONS, MARKER, Prefix, State};
+use crate::disk::{self, Replacement, Scratch};
 use crate::error::Result;
 use crate::store::Depth;
 
 const MARKER_TEXT: &str = "cudapin made this folder, and may change anything in it.\n";
 
 impl Prefix {
-    /// `depth` is how closely a generation that is already there is checked before it's reused.
-    pub(super) fn publish(&self, tree: &Tree, depth: Depth) -> Result<()> {
+    /// `depth` is how closely a generation that is already there is checked before it's reused. `companion` is a file,
+    /// such as the lock, that changes with the prefix or not at all.
+    pub(super) fn publish(&self, tree: &Tree, depth: Depth, mut companion: Option<Replacement>) -> Result<()> {
+        let id = tree.manifest.selection.id();
+        let mut commit = || companion.take().map_or(Ok(()), Replacement::commit);
         if self.state() == State::Absent {
             // The first install is built aside, so that the prefix appears whole or not at all.
             let scratch = Scratch::folder_in(&self.parent())?;
-            Self::new(scratch.path().to_owned()).publish_inside(tree, depth)?;
-            match scratch.rename_to(&self.real_path()) {
-                Ok(()) => return Ok(()),
+            let aside = Self::new(scratch.path().to_owned());
+            aside.add_generation(tree, depth)?;
+            aside.switch_to(&id, &tree.manifest)?;
+            match disk::uninterrupted(|| scratch.rename_to(&self.real_path()).map(|()| commit())) {
+                Ok(committed) => return Ok(committed?),
                 Err(error) if self.state() == State::Absent => return Err(error.into()),
                 Err(_) => {}
             }
         }
         self.check_usable()?;
-        self.publish_inside(tree, depth)
+        let earlier = self.current_id().zip(self.installed()?);
+        self.add_generation(tree, depth)?;
+        disk::uninterrupted(|| {
+            self.switch_to(&id, &tree.manifest)?;
+            Ok(commit().inspect_err(|_| drop(earlier.map(|(id, earlier)| self.switch_to(&id, &earlier.manifest))))?)
+        })
     }
 
-    fn publish_inside(&self, tree: &Tree, depth: Depth) -> Result<()> {
-        let id = tree.manifest.selection.id();
-        let generation = self.generation(&id);
+    fn add_generation(&self, tree: &Tree, depth: Depth) -> Result<()> {
+        let generation = self.generation(&tree.manifest.selection.id());
         let built = (!generation.is_dir()).then(|| build(tree, &self.path)).transpose()?;
         for (name, text) in [(MARKER, MARKER_TEXT), (".gitignore", "*\n")] {
             if !self.path.join(name).exists() {
-                disk::replace(&self.path.join(name), text)?;
+                disk::write(&self.path.join(name), text)?;
             }
         }
         fs_err::create_dir_all(self.path.join(GENERATIONS))?;
@@ -44,12 +53,7 @@ impl Prefix {
             // It may be an old generation that has been damaged since, or another install's.
             _ => self.mend(tree, &generation, depth)?,
         }
-        Ok(self.switch_to(&id, &tree.manifest)?)
-    }
-
-    /// Makes a generation that was current before current again.
-    pub fn switch_back(&self, earlier: &Installed) -> io::Result<()> {
-        self.switch_to(&earlier.folder.file_name().unwrap_or_default().to_string_lossy(), &earlier.manifest)
+        Ok(())
     }
 
     fn switch_to(&self, id: &str, manifest: &Manifest) -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::manifest::{MANIFEST, Manifest, Selection};
-use crate::model::Sha256;
+use crate::model::Blake3;
 use crate::store::{Contents, Entry, FileRecord};
 use crate::{disk, ui};
 
@@ -51,7 +51,7 @@ impl Tree {
         let versions = version_json(selection);
         contents.files.insert(
             "version.json".to_owned(),
-            FileRecord { size: versions.len() as u64, sha256: Sha256::of(&versions) },
+            FileRecord { size: versions.len() as u64, blake3: Blake3::of(&versions) },
         );
         origins.insert("version.json".to_owned(), Origin::Generated(versions));
         Self { manifest: Manifest::new(selection.clone(), contents), origins }

@@ -5,13 +5,22 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::model::{Arch, Compatibility, Package, ReleaseVersion, Request, Target};
+use crate::model::{Arch, Compatibility, Package, ReleaseVersion, Request, Target, named_enum};
 use crate::util::text;
 use crate::util::yaml::{self, Document};
 
 pub const LOCK_FILE: &str = "cudapin.lock";
 const FORMAT: u32 = 1;
 const HEADER: &str = "# Written by cudapin. Commit it, and change it with `cudapin lock`.\n";
+
+named_enum!(
+    /// A part of a target.
+    Field, "part of a target", {
+    Driver = "driver",
+    Gpus = "gpus",
+    Glibc = "glibc",
+    Arch = "arch",
+});
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,9 +29,9 @@ pub struct Lock {
     pub cuda: ReleaseVersion,
     pub compatibility: Compatibility,
     pub request: Request,
-    /// The targets came from probing the machine that locked.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub probed: bool,
+    /// What came from probing the machine that locked, and so is probed again by an upgrade.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub probed: Vec<Field>,
     pub targets: Vec<Target>,
     pub packages: Vec<Package>,
 }

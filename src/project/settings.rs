@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::config::TargetEntry;
+use super::lock::Field;
 use super::{Config, Lock, Project};
 use crate::catalog::{TypedDriver, TypedGpu};
 use crate::error::{Error, Result};
@@ -50,12 +51,23 @@ pub struct Choices {
     pub prefer: Option<Prefer>,
 }
 
+impl Choices {
+    fn states(&self, field: Field) -> bool {
+        match field {
+            Field::Driver => self.driver.is_some(),
+            Field::Gpus => !self.gpu.is_empty(),
+            Field::Glibc => self.glibc.is_some(),
+            Field::Arch => self.arch.is_some(),
+        }
+    }
+}
+
 /// The resolver's input.
 #[derive(Clone, Debug)]
 pub struct Wanted {
     pub request: Request,
     pub targets: Vec<Target>,
-    pub probed: bool,
+    pub probed: Vec<Field>,
 }
 
 impl Wanted {
@@ -96,7 +108,8 @@ pub struct Settings<'a> {
 impl Settings<'_> {
     pub fn wanted(&self) -> Result<Wanted> {
         let request = self.request()?;
-        let (mut readings, probed) = self.readings()?;
+        let (mut readings, mut probed) = self.readings()?;
+        probed.retain(|field| !self.choices.states(*field));
         for reading in &mut readings {
             self.override_with_flags(reading);
         }
@@ -133,7 +146,7 @@ impl Settings<'_> {
     pub fn named_readings(&self) -> Result<Vec<Reading>> {
         let mut readings = self.listed()?;
         if readings.is_empty() {
-            let locked = self.lock.filter(|lock| !lock.probed);
+            let locked = self.lock.filter(|lock| lock.probed.len() < Field::ALL.len());
             readings =
                 locked.map_or_else(|| vec![Reading::default()], |lock| lock.targets.iter().map(stated_part).collect());
         }
@@ -159,33 +172,39 @@ impl Settings<'_> {
         Ok(named)
     }
 
-    /// The machines before the flags are applied, and whether they come from a probe.
-    fn readings(&self) -> Result<(Vec<Reading>, bool)> {
-        let flags = self.choices;
+    /// The machines before the flags are applied, and which of their parts come from a probe.
+    fn readings(&self) -> Result<(Vec<Reading>, Vec<Field>)> {
         let listed = self.listed()?;
         if !listed.is_empty() {
-            return Ok((listed, false));
+            return Ok((listed, Vec::new()));
         }
-        let locked = self
-            .lock
-            .map(|lock| (lock.targets.iter().map(stated_part).collect(), lock.probed && flags.driver.is_none()));
-        let probe_again = self.afresh && self.lock.is_some_and(|lock| lock.probed || self.project.config.is_some());
-        match locked {
-            Some(locked) if flags.driver.is_some() || !probe_again => Ok(locked),
-            None if flags.driver.is_some() => Ok((vec![Reading::default()], false)),
-            locked => {
-                let mut reading = host::probe(self.process)?;
-                reading.notes.drain(..).for_each(ui::warn);
-                match locked {
-                    _ if reading.has_driver() => Ok((vec![reading], true)),
-                    Some(locked) => {
-                        ui::warn("This machine has no driver to probe, so the lock's targets are kept.");
-                        Ok(locked)
-                    }
-                    None => Ok((vec![Reading::default()], true)),
-                }
-            }
+        let Some(lock) = self.lock else {
+            return Ok(match self.choices.driver {
+                Some(_) => (vec![Reading::default()], Vec::new()),
+                None => (vec![self.probe()?.unwrap_or_default()], Field::ALL.to_vec()),
+            });
+        };
+        let locked: Vec<Reading> = lock.targets.iter().map(stated_part).collect();
+        // A cudapin.yaml that names no target asks for this machine, whatever an earlier one named.
+        let fields = if lock.probed.is_empty() && self.project.config.is_some() { Field::ALL } else { &lock.probed };
+        if !self.afresh || self.choices.driver.is_some() || !fields.contains(&Field::Driver) {
+            return Ok((locked, lock.probed.clone()));
         }
+        let Some(mut fresh) = self.probe()? else {
+            ui::warn("This machine has no driver to probe, so the lock's targets are kept.");
+            return Ok((locked, lock.probed.clone()));
+        };
+        let stated = |field| (!fields.contains(&field)).then(|| locked[0].clone());
+        fresh.gpus = stated(Field::Gpus).map_or(fresh.gpus, |stated| stated.gpus);
+        fresh.glibc = stated(Field::Glibc).map_or(fresh.glibc, |stated| stated.glibc);
+        fresh.arch = stated(Field::Arch).map_or(fresh.arch, |stated| stated.arch);
+        Ok((vec![fresh], fields.to_vec()))
+    }
+
+    fn probe(&self) -> Result<Option<Reading>> {
+        let mut reading = host::probe(self.process)?;
+        reading.notes.drain(..).for_each(ui::warn);
+        Ok(Some(reading).filter(Reading::has_driver))
     }
 
     fn override_with_flags(&self, reading: &mut Reading) {
@@ -204,6 +223,7 @@ impl Settings<'_> {
 
     /// What nothing states is assumed from this machine, once: after that the lock's assumption holds on every machine.
     fn complete(&self, reading: Reading) -> Target {
+        let reading = reading.completed();
         let earlier = self.lock.filter(|_| !self.afresh).map(|lock| &lock.targets[..]).unwrap_or_default();
         let glibc = || {
             earlier.iter().find(|target| target.glibc_assumed).map_or_else(host::glibc, |target| target.glibc.clone())

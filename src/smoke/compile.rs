@@ -6,6 +6,7 @@ use std::ptr;
 use cudarc::nvrtc::sys::{self as nvrtc, nvrtcProgram, nvrtcResult};
 
 use super::errors::Stop;
+use crate::catalog::HARDWARE;
 use crate::model::{Capability, CudaVersion};
 
 const SOURCE: &str = include_str!("kernels.cu");
@@ -63,14 +64,22 @@ impl Compiler {
     }
 
     fn nearest(&self, gpu: Capability) -> Result<Capability, Stop> {
-        self.supported.iter().copied().rfind(|supported| *supported <= gpu).ok_or_else(|| {
-            Stop::Failed(format!(
-                "NVRTC {} has dropped {}; its oldest is {}. Lock again with --gpu {gpu}.",
-                self.version,
-                gpu.sm(),
-                self.lowest().sm()
-            ))
-        })
+        // Code for a system on a chip runs on nothing else.
+        let general = |capability: Capability| {
+            HARDWARE.family(capability).is_none_or(|family| !family.jetson && !family.cards.is_empty())
+        };
+        self.supported
+            .iter()
+            .copied()
+            .rfind(|supported| *supported == gpu || *supported < gpu && general(*supported))
+            .ok_or_else(|| {
+                Stop::Failed(format!(
+                    "NVRTC {} has dropped {}; its oldest is {}. Lock again with --gpu {gpu}.",
+                    self.version,
+                    gpu.sm(),
+                    self.lowest().sm()
+                ))
+            })
     }
 
     /// A cubin also runs on later minors of its major. A GPU beyond that can only have PTX.

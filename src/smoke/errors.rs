@@ -2,6 +2,8 @@
 
 pub const STUB: u32 = 34;
 pub const NO_DEVICE: u32 = 100;
+pub const MISMATCH: u32 = 803;
+pub const COMPAT_REFUSED: u32 = 804;
 
 /// Why a stage ended early.
 pub enum Stop {
@@ -56,10 +58,10 @@ fn meaning(code: u32) -> &'static str {
             "the kernel faulted on the GPU. Run `cudapin verify`; if the files are sound, the GPU may be faulty."
         }
         802 => "NVIDIA's fabric manager isn't running. Ask an admin to start nvidia-fabricmanager.",
-        803 => {
+        MISMATCH => {
             "libcuda doesn't match the kernel's driver. Take any `compat` folder off LD_LIBRARY_PATH; if there is none, an admin needs to reboot this machine."
         }
-        804 => {
+        COMPAT_REFUSED => {
             "a forward-compatibility libcuda was loaded on a GPU that doesn't allow it, or the driver was upgraded with no reboot. Take any `compat` folder off LD_LIBRARY_PATH, or ask an admin to reboot."
         }
         805..=810 => "the MPS server refused or failed. Check CUDA_MPS_PIPE_DIRECTORY, or tell an admin.",

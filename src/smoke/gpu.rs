@@ -37,9 +37,6 @@ pub fn start(with_cudart: bool) -> Result<(CudaVersion, Vec<Device>), Stop> {
     let (mut version, mut count, mut devices) = (0, 0, Vec::new());
     // SAFETY: each pointer is to a live local of the type that the function writes, and `name` has the stated length.
     unsafe {
-        if !driver::is_culib_present() {
-            return Err(Stop::NotRun("there is no NVIDIA driver here".to_owned()));
-        }
         cuda!(driver::cuInit(0))?;
         cuda!(driver::cuDriverGetVersion(&raw mut version))?;
         cuda!(driver::cuDeviceGetCount(&raw mut count))?;

@@ -1,6 +1,6 @@
 //! The `load` stage: each library loads, reports the locked version, and comes from the root under test.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cudarc::cublas::sys as cublas;
 use cudarc::runtime::sys as runtime;
@@ -13,34 +13,59 @@ use crate::util::text;
 
 pub fn load(plan: &Plan) -> Result<String, Stop> {
     let mut loaded = Vec::new();
-    for Library { component, file, locked } in &plan.libraries {
-        // By its path first: cudarc would only panic, without the loader's reason, or go on to another CUDA.
-        // SAFETY: loading runs the library's initialisers, and this process exists to take that risk.
-        let library = unsafe { libloading::Library::new(file) }.map_err(|error| {
-            let reason = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-            let fix = if reason.contains("GLIBC_") {
-                "Lock again with --glibc set to this machine's."
-            } else {
-                "Run `cudapin verify --repair`."
+    for library @ Library { component, file, locked } in &plan.libraries {
+        open(file).map_err(|reason| {
+            let fix = match locked {
+                None => "",
+                Some(_) if reason.contains("GLIBC_") => " Lock again with --glibc set to this machine's.",
+                Some(_) => " Run `cudapin verify --repair`.",
             };
-            Stop::Failed(format!(
-                "{component} doesn't load: {reason}.{}",
-                locked.as_ref().map(|_| format!(" {fix}")).unwrap_or_default()
-            ))
+            Stop::Failed(format!("{component} doesn't load: {reason}.{fix}"))
         })?;
-        std::mem::forget(library);
-        loaded.push(match (reported_version(*component), locked) {
-            (Some(parts), Some(locked)) if !locked.parts().starts_with(&parts) => {
-                return Err(Stop::Failed(format!(
-                    "{component} reports {}, but {locked} is locked. Run `cudapin verify --repair`.",
-                    text::join(parts, ".")
-                )));
-            }
-            (Some(parts), _) => format!("{component} {}", text::join(parts, ".")),
-            (None, _) => format!("{component} (which tells its version only to a driver)"),
+        // Asking this one starts the driver, so that waits for the driver's own stage.
+        let is_cudart_11 = file.canonicalize().is_ok_and(|file| file.to_string_lossy().contains("libcudart.so.11"));
+        loaded.push(match (!is_cudart_11).then(|| check_version(library)).transpose()?.flatten() {
+            Some(version) => format!("{component} {version}"),
+            None => format!("{component} (which tells its version only with a driver)"),
         });
     }
     Ok(loaded.join(", "))
+}
+
+/// Loads a library for good, before cudarc does: it would only panic, without the loader's reason, or try another CUDA.
+fn open(file: &Path) -> Result<(), String> {
+    // SAFETY: loading runs the library's initialisers, and this process exists to take that risk.
+    let library = unsafe { libloading::Library::new(file) };
+    library
+        .map(std::mem::forget)
+        .map_err(|error| std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string))
+}
+
+/// A driver that is there and won't load is a failure, unlike no driver at all. `expected` is what probing found.
+pub fn driver(expected: bool) -> Result<(), Stop> {
+    let Err(reason) = open(Path::new("libcuda.so.1")) else { return Ok(()) };
+    match () {
+        () if !reason.starts_with("libcuda.so.1: cannot open") => Err(Stop::Failed(format!(
+            "the driver's libcuda.so.1 doesn't load: {reason}. In a container, the image's glibc must be at least the host's."
+        ))),
+        // Only a stub goes by this name alone, and starting it says so.
+        () if open(Path::new("libcuda.so")).is_ok() => Ok(()),
+        () if expected => Err(Stop::NotRun(
+            "there is a driver, but the loader doesn't find libcuda.so.1. Start a container with --nv, or put the driver's folder on LD_LIBRARY_PATH".to_owned(),
+        )),
+        () => Err(Stop::NotRun("there is no NVIDIA driver here".to_owned())),
+    }
+}
+
+pub fn check_version(Library { component, locked, .. }: &Library) -> Result<Option<String>, Stop> {
+    let Some(parts) = reported_version(*component) else { return Ok(None) };
+    let reported = text::join(&parts, ".");
+    match locked {
+        Some(locked) if !locked.parts().starts_with(&parts) => Err(Stop::Failed(format!(
+            "{component} reports {reported}, but {locked} is locked. Run `cudapin verify --repair`."
+        ))),
+        _ => Ok(Some(reported)),
+    }
 }
 
 /// As many parts of the version as the library gives.
@@ -84,7 +109,11 @@ pub fn mapped_cuda_files() -> Vec<PathBuf> {
     files
 }
 
-fn is_named(library: &str, path: &std::path::Path) -> bool {
+pub fn mapped_drivers() -> Vec<String> {
+    mapped_cuda_files().iter().filter(|path| is_named("libcuda", path)).map(|path| path.display().to_string()).collect()
+}
+
+fn is_named(library: &str, path: &Path) -> bool {
     path.file_name().and_then(|name| name.to_str()).is_some_and(|name| is_name_of(library, name))
 }
 

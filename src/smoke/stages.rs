@@ -1,7 +1,7 @@
 //! The child's side: the five stages in order.
 
 use super::compile::Compiler;
-use super::errors::{NO_DEVICE, STUB, Stop};
+use super::errors::{COMPAT_REFUSED, MISMATCH, NO_DEVICE, STUB, Stop};
 use super::gpu::{self, Device};
 use super::model::{self, Model, TOLERANCE};
 use super::report::{Event, Inference, Stage, StageName, Status};
@@ -79,13 +79,19 @@ impl Run {
             GpuStages::Skip(reason) => return Err(Stop::NotRun(reason.clone())),
             GpuStages::Fail(reason) => return Err(Stop::Failed(reason.clone())),
         };
+        load::driver(has_driver)?;
         let (version, devices) = gpu::start(self.plan.has("cudart")).map_err(|stop| match stop {
             Stop::Cuda { code: NO_DEVICE, .. } => Stop::NotRun(stop.detail()),
             Stop::Cuda { code: STUB, .. } if !has_driver => {
                 Stop::NotRun(format!("there is no driver here, only a link stub of libcuda (error {STUB})"))
             }
+            Stop::Cuda { code: STUB | MISMATCH | COMPAT_REFUSED, .. } => {
+                Stop::Failed(format!("{} Loaded: {}", stop.detail(), text::join(load::mapped_drivers(), ", ")))
+            }
             other => other,
         })?;
+        let cudart = self.plan.libraries.iter().find(|library| library.component.name() == "cudart");
+        cudart.map(load::check_version).transpose()?;
         let accepted = if self.plan.has("cudart") { "cudart accepts it" } else { "cudart was left out" };
         let detail =
             format!("a driver for CUDA {version} started with {}, and {accepted}", text::count(devices.len(), "GPU"));

@@ -3,17 +3,16 @@
 //! An archive never chooses a path: the layout does. Its links are only recorded, so nothing is written through one.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Write};
 use std::path::Path;
 
 use fs_err::os::unix::fs::OpenOptionsExt;
-use sha2::Digest;
 
 use super::contents::{Contents, FileRecord};
 use super::layout;
+use super::tar_stream::TarStream;
 use crate::disk;
 use crate::model::Package;
-use crate::util::pipe::Piece;
 
 const MAX_ENTRIES: usize = 200_000;
 const MAX_PATH: usize = 4096;
@@ -70,7 +69,7 @@ impl<'a> Collector<'a> {
         Ok(layout::destination(self.package, &path).map(|_| path))
     }
 
-    pub fn add_file(&mut self, path: Inner, reader: &mut impl Read) -> Result<(), Trouble> {
+    pub fn add_file(&mut self, path: Inner, reader: &mut impl BufRead) -> Result<(), Trouble> {
         let Some(destination) = layout::destination(self.package, &path) else { return Ok(()) };
         if !self.contents.files.contains_key(&destination) {
             let record = write(&self.root.join(&destination), destination.starts_with("lib/"), reader)?;
@@ -80,13 +79,14 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
-    pub fn add_tar(&mut self, reader: impl Read) -> Result<(), Trouble> {
-        for entry in tar::Archive::new(reader).entries().map_err(damaged)? {
-            let mut entry = entry.map_err(damaged)?;
+    pub fn add_tar(&mut self, reader: impl BufRead) -> Result<(), Trouble> {
+        let stream = TarStream::new(reader);
+        for entry in tar::Archive::new(&stream).entries_with_seek().map_err(damaged)? {
+            let entry = entry.map_err(damaged)?;
             let Some(path) = self.admit(&entry.path_bytes())? else { continue };
             let kind = entry.header().entry_type();
             if kind.is_file() {
-                self.add_file(path, &mut entry)?;
+                stream.with_body(entry.size(), |mut body| self.add_file(path, &mut body))?;
             } else if kind.is_symlink() || kind.is_hard_link() {
                 let target = String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()).into_owned();
                 let from = if kind.is_symlink() { &path[..path.len() - 1] } else { &[] };
@@ -146,17 +146,19 @@ fn walk(from: &[String], path: &str) -> Option<Inner> {
 }
 
 /// Read-only, because a prefix may share the file with the store and with other prefixes.
-fn write(path: &Path, executable: bool, reader: &mut impl Read) -> Result<FileRecord, Trouble> {
+fn write(path: &Path, executable: bool, reader: &mut impl BufRead) -> Result<FileRecord, Trouble> {
     path.parent().map_or(Ok(()), fs_err::create_dir_all).map_err(Trouble::Disk)?;
     let mode = if executable { 0o555 } else { 0o444 };
     let mut file =
         fs_err::OpenOptions::new().write(true).create_new(true).mode(mode).open(path).map_err(Trouble::Disk)?;
-    let (mut size, mut hasher) = (0, sha2::Sha256::new());
-    while let Some(piece) = Piece::read(reader).map_err(damaged)? {
-        size += piece.len() as u64;
-        hasher.update(&*piece);
-        file.write_all(&piece).map_err(Trouble::Disk)?;
+    let (mut size, mut hasher) = (0, blake3::Hasher::new());
+    while let bytes @ [_, ..] = reader.fill_buf().map_err(damaged)? {
+        let length = bytes.len();
+        hasher.update(bytes);
+        file.write_all(bytes).map_err(Trouble::Disk)?;
+        reader.consume(length);
+        size += length as u64;
     }
     disk::close(file).map_err(Trouble::Disk)?;
-    Ok(FileRecord { size, sha256: hasher.into() })
+    Ok(FileRecord { size, blake3: hasher.into() })
 }

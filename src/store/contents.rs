@@ -5,13 +5,13 @@ use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Sha256, named_enum};
+use crate::model::{Blake3, named_enum};
 use crate::util::pipe;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileRecord {
     pub size: u64,
-    pub sha256: Sha256,
+    pub blake3: Blake3,
 }
 
 /// Paths are relative to the folder; a link's target is relative to the link.
@@ -39,7 +39,7 @@ impl FileRecord {
         let Ok(metadata) = path.symlink_metadata() else { return Some(Fault::Missing) };
         let same = metadata.is_file()
             && metadata.len() == self.size
-            && (depth == Depth::Sizes || Sha256::of_file(path).is_ok_and(|found| found == self.sha256));
+            && (depth == Depth::Sizes || Blake3::of_file(path).is_ok_and(|found| found == self.blake3));
         (!same).then_some(Fault::Changed)
     }
 }

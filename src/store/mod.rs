@@ -13,6 +13,7 @@ mod contents;
 mod entry;
 mod layout;
 mod prune;
+mod tar_stream;
 mod unpack;
 
 use std::path::{Path, PathBuf};
@@ -27,7 +28,7 @@ use unpack::Unpacker;
 
 use crate::disk::{self, Lease, Scratch};
 use crate::error::{Error, Result};
-use crate::fetch::Fetcher;
+use crate::fetch::{Fetcher, Partial};
 use crate::model::{Package, Sha256};
 use crate::ui;
 
@@ -133,24 +134,29 @@ impl Store {
     fn add_one(&self, fetcher: &Fetcher, package: &Package, connections: usize, depth: Depth) -> Result<()> {
         let partial = self.partial(package);
         let stage = || Scratch::folder_in(&self.work());
-        let fetched = fetcher.fetch(package, &partial, connections, |mut input| {
+        let mut streamable = true;
+        let fetched = fetcher.fetch(package, Partial { path: &partial, whole: false }, connections, |mut input| {
             let staging = stage()?;
             match Unpacker::new(package, &Entry::files_in(staging.path())).stream(&mut input) {
                 Err(Trouble::Disk(error)) => Err(error.into()),
+                Err(Trouble::NotStreamable) => {
+                    streamable = false;
+                    Err(Error::failed("it can't be unpacked as it arrives"))
+                }
                 // The rest is read even after an error, because a wrong hash is the better explanation.
                 unpacked => {
                     input.drain();
                     Ok(unpacked.map(|contents| (staging, contents)))
                 }
             }
-        })?;
-        let unpacked = match fetched.consumed {
-            Err(Trouble::NotStreamable) => {
-                let staging = stage()?;
-                let contents = Unpacker::new(package, &Entry::files_in(staging.path())).whole_zip(&fetched.archive);
-                contents.map(|contents| (staging, contents))
-            }
-            other => other,
+        });
+        let unpacked = if streamable {
+            fetched?.consumed
+        } else {
+            let (archive, staging) = (fetcher.fetch_whole(package, &partial, connections)?, stage()?);
+            Unpacker::new(package, &Entry::files_in(staging.path()))
+                .whole_zip(&archive)
+                .map(|contents| (staging, contents))
         };
         let (staging, contents) = unpacked.map_err(|trouble| match trouble {
             Trouble::Disk(error) => error.into(),

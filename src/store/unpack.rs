@@ -1,8 +1,9 @@
 //! The three archive formats. The calling thread only decompresses; a second one hashes and writes.
 
-use std::io::{BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
+use zip::CompressionMethod;
 use zip::read::ZipFile;
 use zip::result::ZipError;
 
@@ -39,12 +40,22 @@ impl<'a> Unpacker<'a> {
             return self.collector.finish();
         }
         loop {
-            match zip::read::read_zipfile_from_stream(input) {
-                Ok(Some(entry)) => self.zip_entry(entry)?,
+            let header = match zip::read::read_zipfile_from_stream(input) {
+                Ok(Some(entry)) => {
+                    let header = Header::of(&entry);
+                    // The zip crate would copy the body through a buffer of its own and checksum it, which the archive's
+                    // hash makes needless. Forgetting the entry leaves `input` at the start of the body.
+                    std::mem::forget(entry);
+                    header
+                }
                 Ok(None) => return self.collector.finish(),
                 Err(ZipError::UnsupportedArchive(_)) => return Err(Trouble::NotStreamable),
                 Err(error) => return Err(damaged(error)),
-            }
+            };
+            let mut body = input.take(header.length);
+            self.zip_entry(&header, &mut body)?;
+            let rest = body.limit();
+            pipe::skip(&mut body, rest).map_err(damaged)?;
         }
     }
 
@@ -53,20 +64,31 @@ impl<'a> Unpacker<'a> {
         let file = fs_err::File::open(path).map_err(Trouble::Disk)?;
         let mut archive = zip::ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
         for index in 0..archive.len() {
-            self.zip_entry(archive.by_index(index).map_err(damaged)?)?;
+            let entry = archive.by_index_raw(index).map_err(damaged)?;
+            self.zip_entry(&Header::of(&entry), BufReader::new(entry))?;
         }
         self.collector.finish()
     }
 
-    fn zip_entry(&mut self, entry: ZipFile<'_, impl Read>) -> Result<(), Trouble> {
-        match (self.collector.admit(entry.name_raw())?, self.source) {
-            (_, Source::CondaForge) if entry.name_raw().ends_with(b".tar.zst") => {
-                self.pump(zstd::Decoder::new(entry).map_err(damaged)?, |collector, tar| collector.add_tar(tar))
+    fn zip_entry(&mut self, header: &Header, body: impl BufRead) -> Result<(), Trouble> {
+        let kept = self
+            .collector
+            .admit(&header.name)?
+            .filter(|_| self.source == Source::Wheels && !header.name.ends_with(b"/"));
+        let is_tar = self.source == Source::CondaForge && header.name.ends_with(b".tar.zst");
+        let mut contents: Box<dyn BufRead> = match header.method {
+            _ if kept.is_none() && !is_tar => return Ok(()),
+            CompressionMethod::Stored => Box::new(body),
+            // With no buffer to speak of, a large read goes straight through.
+            CompressionMethod::Deflated => {
+                Box::new(BufReader::with_capacity(64, flate2::bufread::DeflateDecoder::new(body)))
             }
-            (Some(path), Source::Wheels) if !entry.is_dir() => {
-                self.pump(entry, |collector, file| collector.add_file(path, file))
-            }
-            _ => Ok(()),
+            method => return Err(damaged(format!("it uses the compression method {method}"))),
+        };
+        match kept {
+            Some(path) => self.pump(&mut contents, |collector, file| collector.add_file(path, file)),
+            None => self
+                .pump(zstd::Decoder::with_buffer(contents).map_err(damaged)?, |collector, tar| collector.add_tar(tar)),
         }
     }
 
@@ -97,5 +119,18 @@ impl<'a> Unpacker<'a> {
             drop(sender);
             decoded.and(pipe::join(writer))
         })
+    }
+}
+
+struct Header {
+    name: Vec<u8>,
+    method: CompressionMethod,
+    /// Of the body as it is in the archive.
+    length: u64,
+}
+
+impl Header {
+    fn of(entry: &ZipFile<'_, impl Read>) -> Self {
+        Self { name: entry.name_raw().to_vec(), method: entry.compression(), length: entry.compressed_size() }
     }
 }

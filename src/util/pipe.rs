@@ -92,6 +92,15 @@ impl Read for Reader {
     }
 }
 
+/// Passes over exactly `count` bytes, without copying them.
+pub fn skip(reader: &mut impl BufRead, count: u64) -> io::Result<()> {
+    let mut rest = reader.take(count);
+    while let length @ 1.. = rest.fill_buf()?.len() {
+        rest.consume(length);
+    }
+    if rest.limit() == 0 { Ok(()) } else { Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it ends early")) }
+}
+
 /// The result of a scoped thread. Its panic becomes ours.
 pub fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -75,3 +75,14 @@ fn a_zip_that_gives_its_sizes_last_is_read_too() {
     world.run(&format!("{INSTALL} --source wheels")).ok();
     assert_eq!(world.read(".cuda/lib/libcudart.so"), "streamed");
 }
+
+#[test]
+fn an_archive_that_ends_inside_a_file_is_refused() {
+    let tar = packages::tar(&[file("top/lib/libcudart.so.12", [7; 5000])]);
+    let mut world = World::new();
+    world.replace(&packages::Archive {
+        bytes: liblzma::encode_all(&tar[..3000], 0).unwrap(),
+        ..packages::find("nvidia", "cudart")
+    });
+    world.run(&format!("{INSTALL} --source nvidia")).exits(1).says("ends early");
+}

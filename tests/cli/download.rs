@@ -214,3 +214,15 @@ fn errors_do_not_show_credentials() {
         assert_ne!(ran.never("s3cret").code, Some(0));
     }
 }
+
+#[test]
+fn a_server_that_stops_honouring_ranges_is_read_once_more() {
+    let world = serving(|request| if request.number == 0 { Reply::Normal } else { Reply::IgnoreRange });
+    installs(&world);
+    assert_eq!(starts(&world), [0, 4 * MIB, 4 * MIB, 8 * MIB, 12 * MIB]);
+}
+
+#[test]
+fn a_url_given_for_a_path_shows_no_password() {
+    World::new().run("lock --driver 550 --catalog https://me:s3cret@127.0.0.1/catalog.json").exits(2).never("s3cret");
+}

@@ -193,3 +193,21 @@ fn a_prefix_from_a_newer_cudapin_is_left_alone() {
         world.run(command).exits(2).says("newer than this cudapin");
     }
 }
+
+#[test]
+fn two_architectures_do_not_fight_over_one_prefix() {
+    let world = World::new();
+    let other = if packages::ARCH == "x86_64" { "aarch64" } else { "x86_64" };
+    let mut catalog: serde_json::Value = serde_json::from_str(&world.read("../catalog.json")).unwrap();
+    let records = catalog["releases"][1]["packages"].as_array_mut().unwrap();
+    for mut record in records.clone().into_iter().filter(|record| record["source"] == "wheels") {
+        record["arch"] = other.into();
+        records.push(record);
+    }
+    world.write("../catalog.json", catalog.to_string());
+    world.run(&format!("install --driver 550 --arch {other}")).ok().says("Not tested: the libraries are for");
+    world.run("run -- /bin/true").exits(1).says(&format!("is for {other}"));
+    world.write("cudapin.yaml", "targets: [{driver: 550, arch: x86_64}, {driver: 550, arch: aarch64}]");
+    world.run("install").exits(1).says("CUDAPIN_PREFIX");
+    world.run("install --prefix mine").ok();
+}

@@ -195,3 +195,18 @@ fn the_project_is_found_upward() {
     world.command("lock --check --project project").current_dir(world.outside("")).ran().ok();
     world.run("lock --project absent").exits(2).says("doesn't exist");
 }
+
+#[test]
+fn an_upgrade_keeps_what_flags_added_to_a_probe() {
+    let world = World::with_gpu();
+    world.run("lock --gpu v100 --glibc 2.17").ok();
+    world
+        .run_with("DOUBLE_DRIVER", "550.90.07", "lock --upgrade")
+        .ok()
+        .prints("550.90.07 (CUDA 12.4), V100 (sm_70), glibc 2.17");
+}
+
+#[test]
+fn a_jetson_implies_its_architecture() {
+    World::bare().run("lock --driver 12.6 --gpu orin --json").ok().prints("libcublas-linux-aarch64");
+}

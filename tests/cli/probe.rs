@@ -234,3 +234,10 @@ fn a_report_that_says_too_little_is_refused() {
     world.write("d.yaml", "version: 2\ntargets: []");
     world.run("lock --target d.yaml").exits(2).says("newer than this cudapin");
 }
+
+#[test]
+fn each_node_in_a_log_keeps_its_own_glibc() {
+    let world = World::with_gpu();
+    world.write("log", ["2.17", "2.34"].map(|glibc| world.run_with("MACHINE_GLIBC", glibc, "probe").stdout).concat());
+    world.run("lock --target log").ok().prints("glibc 2.17").prints("glibc 2.34");
+}

@@ -148,6 +148,20 @@ impl Drop for Daemon {
     }
 }
 
+/// nginx in front of the world's mirror. `settings` continues its `listen` line.
+fn nginx(world: &World, port: u16, settings: &str) -> Daemon {
+    let (here, mirror) = (world.outside("").display().to_string(), world.server.url(""));
+    let temporary =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {here};")).concat();
+    let text = format!(
+        "daemon off; master_process off; pid {here}/nginx.pid; events {{}} http {{ access_log off; {temporary} \
+         limit_conn_zone $server_port zone=one:1m; \
+         server {{ listen 127.0.0.1:{port} {settings}; location / {{ proxy_pass {mirror}; }} }} }}"
+    );
+    world.write("../nginx.conf", text);
+    Daemon::start(Command::new("nginx").args(["-e", "stderr", "-c"]).arg(world.outside("nginx.conf")), port)
+}
+
 pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
@@ -166,17 +180,7 @@ fn a_real_proxy_and_a_private_ca() {
         "{new_key} -subj /CN=mirror -keyout site.key -out site.pem -CA ca.pem -CAkey ca.key \
          -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
     ));
-    let (tls, proxy, plain) = (free_port(), free_port(), world.server.url(""));
-    let temporary =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {here};")).concat();
-    world.write(
-        "../nginx.conf",
-        format!(
-            "daemon off; master_process off; pid {here}/nginx.pid; events {{}} http {{ access_log off; {temporary} server {{ \
-             listen 127.0.0.1:{tls} ssl; ssl_certificate {here}/site.pem; ssl_certificate_key {here}/site.key; \
-             location / {{ proxy_pass {plain}; proxy_buffering off; }} }} }}"
-        ),
-    );
+    let (tls, proxy) = (free_port(), free_port());
     world.write(
         "../proxy.conf",
         format!(
@@ -184,7 +188,7 @@ fn a_real_proxy_and_a_private_ca() {
         ),
     );
     let _nginx =
-        Daemon::start(Command::new("nginx").args(["-e", "stderr", "-c"]).arg(world.outside("nginx.conf")), tls);
+        nginx(&world, tls, &format!("ssl; ssl_certificate {here}/site.pem; ssl_certificate_key {here}/site.key"));
     let _proxy = Daemon::start(Command::new("tinyproxy").args(["-d", "-c"]).arg(world.outside("proxy.conf")), proxy);
 
     world.set("CUDAPIN_CONDA_CHANNEL", format!("https://127.0.0.1:{tls}/conda-forge"));
@@ -204,6 +208,16 @@ fn a_real_proxy_and_a_private_ca() {
     assert!(world.read("../proxy.log").contains(&format!("CONNECT 127.0.0.1:{tls}")));
     world.set("https_proxy", format!("http://127.0.0.1:{}", free_port())).set("NO_PROXY", "127.0.0.1");
     world.run_with("SSL_CERT_FILE", world.outside("ca.pem"), INSTALL).ok();
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn a_slow_mirror_that_allows_one_connection() {
+    let mut world = serving(|_| Reply::Normal);
+    let port = free_port();
+    let _nginx = nginx(&world, port, "; limit_conn one 1; limit_rate 600k");
+    world.set("CUDAPIN_CONDA_CHANNEL", format!("http://127.0.0.1:{port}/conda-forge"));
+    world.run(&format!("{INSTALL} --without cudart,nvrtc")).ok();
 }
 
 struct Mount(PathBuf);

@@ -37,3 +37,18 @@ fn a_flag_beats_a_variable_which_beats_pip() {
     world.set("CUDAPIN_WHEEL_INDEX", &bad).run(&format!("{install} c2 --prefix p2 --wheel-index {good}")).ok();
     world.unset("CUDAPIN_WHEEL_INDEX").set("PIP_INDEX_URL", &good).run(&format!("{install} c3 --prefix p3")).ok();
 }
+
+#[test]
+fn pip_is_asked_last_and_its_hidden_password_is_looked_up() {
+    let mut world = World::new();
+    let index = world.server.url("/wheels");
+    let (shown, real) = (index.replace("//", "//me:****@"), index.replace("//", "//me:pw@"));
+    let help = format!("  -i, --index-url <url>  Base URL of the Python Package Index (default {shown}). This should");
+    world.script(
+        "pip",
+        &format!("if test $1 = config; then echo \"global.index-url='{real}'\"; else echo '{help}'; fi"),
+    );
+    world.set("HTTPS_PROXY", &index).set("PIP_CONFIG_FILE", "/dev/null").unset("CUDAPIN_WHEEL_INDEX");
+    world.run(&format!("{INSTALL} --source wheels --verbose")).ok().says("from pip");
+    assert!(world.server.take_requests().iter().all(|request| request.headers["authorization"] == "Basic bWU6cHc="));
+}

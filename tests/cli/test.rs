@@ -160,3 +160,31 @@ fn a_library_from_elsewhere_fails_it() {
     let preload = std::env::join_paths(["machine/machine.so", "12.2/libcudart.so.12"].map(doubles::path)).unwrap();
     world.run_with("LD_PRELOAD", preload, "test").exits(1).says("12.2/libcudart.so.12 was loaded");
 }
+
+#[test]
+fn a_driver_that_will_not_load_is_a_failure_and_not_an_absence() {
+    let mut world = installed();
+    world
+        .write("../broken/libcuda.so.1", "not a library, but long enough to be taken for the start of one. ".repeat(9));
+    world.set("LD_LIBRARY_PATH", std::env::join_paths([world.outside("broken"), doubles::path("nvml")]).unwrap());
+    world.run("install").exits(1).says("libcuda.so.1 doesn't load").says("invalid ELF header");
+    world
+        .run_with("LD_LIBRARY_PATH", doubles::path("nvml"), "test")
+        .exits(3)
+        .says("the loader doesn't find libcuda.so.1");
+}
+
+#[test]
+fn a_stub_that_hides_the_driver_is_named() {
+    let mut world = installed();
+    world.write("../links/libcuda.so", std::fs::read(doubles::path("stub/libcuda.so.1")).unwrap());
+    world.set("LD_LIBRARY_PATH", std::env::join_paths([world.outside("links"), doubles::path("driver")]).unwrap());
+    world.run("test").exits(1).says("error 34").says("/links/libcuda.so");
+}
+
+#[test]
+fn code_for_a_jetson_is_not_given_to_the_next_gpu_up() {
+    let mut world = World::with_gpu();
+    world.set("DOUBLE_GPUS", "NVIDIA L4:89").run("install").ok().prints("Test passed");
+    world.run("test").ok().prints("a cubin for sm_86");
+}

@@ -38,6 +38,18 @@ static const char *moved(const char *path, char *buffer) {
     return path;
 }
 
+static _Thread_local char *hidden;
+static char *(*real_dlerror)(void);
+
+// Looked up at the start, because a later dlsym would clear the error that is being asked for.
+__attribute__((constructor)) static void start(void) { real_dlerror = REAL(dlerror); }
+
+char *dlerror(void) {
+    
+    char *message = hidden;
+    return hidden = NULL, message ? message : real_dlerror();
+}
+
 void *dlopen(const char *file, int mode) {
     char buffer[PATH_MAX];
     const char *root = getenv("MACHINE_ROOT");
@@ -52,7 +64,10 @@ void *dlopen(const char *file, int mode) {
         snprintf(path, sizeof path, "%s/%s", folder, file);
         if (access(moved(path, buffer), R_OK) == 0) return free(folders), REAL(dlopen)(moved(path, buffer), mode);
     }
-    return free(folders), REAL(dlopen)("/nonexistent", mode);
+    // With no library of a real machine's in reach, this fails as the loader does when there is none.
+    free(folders);
+    hidden = file[3] == 'c' ? "libcuda.so.1: cannot open shared object file" : "libnvidia-ml.so.1: cannot open shared object file";
+    return NULL;
 }
 
 int open64(const char *path, int flags, ...) {

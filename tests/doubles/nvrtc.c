@@ -2,7 +2,7 @@
 // Like the real one, it opens its builtins by name, and only when it compiles.
 #include "double.h"
 
-static const int architectures[] = {50, 70, 75, 80, 86, 89, 90};
+static const int architectures[] = {50, 70, 75, 80, 86, 87, 90};
 #define ARCHITECTURES ((int)(sizeof architectures / sizeof *architectures))
 typedef struct { char *source, *cubin, *ptx; const char *log; } Program;
 

@@ -1,0 +1,136 @@
+//! Installs the default set of CUDA 12.8.1 beside uv, pixi and micromamba. `docs/performance.md` has the method.
+//!
+//!     cargo bench --bench install [-- cold each all warm tenfold]
+
+mod mirror;
+#[path = "../support/mod.rs"]
+mod support;
+mod tools;
+
+use std::io::{Read, Write};
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+use sha2::Digest;
+
+use mirror::{Limit, Mirror};
+use support::{CUDAPIN, MIB, Sample, disk_mib, measure, median, peak, print_row, reset};
+use tools::{Setup, Tool};
+
+const TOOLS: [Tool; 5] =
+    [Tool::Cudapin("conda-forge"), Tool::Cudapin("wheels"), Tool::Uv, Tool::Pixi, Tool::Micromamba];
+const FIRST_PEER: usize = 2;
+
+fn main() {
+    let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wanted = |case: &str| asked.is_empty() || asked.iter().any(|word| word == case);
+    support::print_versions(&["uv", "pixi", "micromamba"]);
+    let work = support::work_folder();
+    let (locks, mirror) = (work.path().join("locks"), Mirror::start(&work.path().join("mirror")));
+    let [conda, wheels] = ["conda-forge", "wheels"].map(|source| fetch(&locks.join(source), source));
+    mirror.add(&[&conda[..], &wheels].concat(), &support::archives());
+    let setup = |url| Setup { folder: work.path().join("run"), url, locks: &locks, conda: &conda, wheels: &wheels };
+
+    println!(
+        "| Case | cudapin | cudapin, wheels | uv | pixi | micromamba | cudapin / best peer |\n|---|---|---|---|---|---|---|"
+    );
+    let mut cold = TOOLS.map(|_| Vec::new());
+    let cases = [
+        ("cold", "Cold, no rate limit", mirror.url(Limit::None)),
+        ("each", "Cold, 25 MB/s a connection", mirror.url(Limit::EachConnection(25e6))),
+        ("all", "Cold, 50 MB/s in all", mirror.url(Limit::InAll(50e6))),
+    ];
+    for (_, title, url) in cases.iter().filter(|case| wanted(case.0)) {
+        let (setup, mut samples) = (setup(url), TOOLS.map(|_| Vec::new()));
+        // The tools take turns, so that a slow minute falls on all of them.
+        for (index, tool) in (0..support::runs()).flat_map(|_| TOOLS.into_iter().enumerate()) {
+            reset(&setup.folder);
+            samples[index].push(measure(&mut setup.prepare(tool, "first")));
+        }
+        report(title, samples.each_ref().map(|samples| median(samples)), "s");
+        cold.iter_mut().zip(samples).for_each(|(all, samples)| all.extend(samples));
+    }
+    if wanted("warm") {
+        let results = TOOLS.map(|tool| warm(&setup(&cases[0].2), tool));
+        report("A second prefix from the cache", results.map(|result| result[0] * 1000.0), "ms");
+        report("`run -- true`", results.map(|result| result[1] * 1000.0), "ms");
+        report("Cache plus prefix", results.map(|result| result[2]), "MiB");
+    }
+    if !cold[0].is_empty() {
+        report("Peak memory, over the cold runs", cold.each_ref().map(|samples| peak(samples)), "MiB");
+    }
+    let bytes: u64 = conda.iter().map(|package| package["size"].as_u64().unwrap()).sum();
+    println!("\nconda-forge's {bytes} bytes take {:.2} s at 50 MB/s.", bytes as f64 / 50e6);
+    if wanted("tenfold") {
+        let (size, sample) = tenfold(&setup(&cases[0].2), &mirror);
+        println!("With a cuBLAS archive of {:.0} MiB, cudapin peaks at {:.0} MiB.", size as f64 / MIB, sample.peak_mib);
+    }
+}
+
+fn fetch(project: &Path, source: &str) -> Vec<Value> {
+    std::fs::create_dir_all(project).unwrap();
+    let mut command = Command::new(CUDAPIN);
+    command
+        .args(["fetch", "--json", "--driver", "570", "--cuda", "12.8.1", "--source", source, "--project"])
+        .arg(project);
+    let output = command.arg("--to").arg(support::archives()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice::<Value>(&output.stdout).unwrap()["packages"].as_array().unwrap().clone()
+}
+
+fn report(title: &str, values: [f64; TOOLS.len()], unit: &str) {
+    let best = values[FIRST_PEER..].iter().copied().fold(f64::MAX, f64::min);
+    let cells = values.map(|value| format!("{value:.*} {unit}", usize::from(unit != "MiB")));
+    print_row([title.to_owned()].into_iter().chain(cells).chain([format!("{:.2}", values[0] / best)]));
+}
+
+/// Seconds for a second prefix, seconds for `run`, and MiB on disk after the first.
+fn warm(setup: &Setup<'_>, tool: Tool) -> [f64; 3] {
+    reset(&setup.folder);
+    measure(&mut setup.prepare(tool, "first"));
+    let disk = disk_mib(&setup.folder);
+    rustix::fs::sync();
+    let second: Vec<Sample> =
+        (0..11).map(|number| measure(&mut setup.prepare(tool, &format!("again-{number}")))).collect();
+    let run: Vec<Sample> = (0..31).map(|_| measure(&mut setup.run_true(tool, "first"))).collect();
+    [median(&second), median(&run), disk]
+}
+
+/// Installs a cuBLAS package whose library is the real one, repeated until the archive is ten times the size.
+fn tenfold(setup: &Setup<'_>, mirror: &Mirror) -> (u64, Sample) {
+    let tool = TOOLS[0];
+    reset(&setup.folder);
+    measure(&mut setup.prepare(tool, "real"));
+    let (library, cublas) = (setup.folder.join("real/.cuda/lib/libcublasLt.so"), &setup.conda[1]);
+    let path = mirror.root.join("conda-forge/linux-64/tenfold.conda");
+    let mut zip = zip::ZipWriter::new(std::fs::File::create(&path).unwrap());
+    let options =
+        zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored).large_file(true);
+    zip.start_file("pkg-tenfold.tar.zst", options).unwrap();
+    let mut encoder = zstd::Encoder::new(&mut zip, 1).unwrap();
+    // conda-forge's window, which is what a decoder must hold.
+    encoder.window_log(23).unwrap();
+    let (mut tar, mut header) = (tar::Builder::new(encoder), tar::Header::new_gnu());
+    header.set_size(library.metadata().unwrap().len() * 10);
+    let repeated = (0..10).fold(Box::new(std::io::empty()) as Box<dyn Read>, |all, _| {
+        Box::new(all.chain(std::fs::File::open(&library).unwrap()))
+    });
+    tar.append_data(&mut header, "lib/libcublas.so.12", repeated).unwrap();
+    tar.into_inner().unwrap().finish().unwrap().flush().unwrap();
+    zip.finish().unwrap();
+
+    let (mut hasher, mut file, mut buffer) =
+        (sha2::Sha256::new(), std::fs::File::open(&path).unwrap(), vec![0; 1 << 20]);
+    while let length @ 1.. = file.read(&mut buffer).unwrap() {
+        hasher.update(&buffer[..length]);
+    }
+    let size = path.metadata().unwrap().len();
+    reset(&setup.folder);
+    let mut command = setup.prepare(tool, "tenfold");
+    let lock = setup.folder.join("tenfold/cudapin.lock");
+    let text = std::fs::read_to_string(&lock).unwrap().replace(cublas["file"].as_str().unwrap(), "tenfold.conda");
+    let text = text.replace(cublas["sha256"].as_str().unwrap(), &hex::encode(hasher.finalize()));
+    std::fs::write(lock, text.replace(&cublas["size"].to_string(), &size.to_string())).unwrap();
+    (size, measure(&mut command))
+}
