@@ -53,6 +53,9 @@ glibc:
 warnings:
   13.2.1: cuBLAS in CUDA 13.2.1 can give wrong NVFP4 results; 13.2.2 fixes it.
 
+# Cards that come only with an Arm processor, as Jetson boards do.
+arm_cards: [GH200, GB200, GB300, GB10, DGX Spark]
+
 # The first and last CUDA for each capability. A card matches when its words appear in order in a GPU's name, and the
 # longest match wins. Letters and digits are separate words, so "V100" also matches "Tesla V100S-PCIE-32GB".
 gpus:
@@ -61,9 +64,11 @@ gpus:
     cards: [K10, GRID K520, Quadro K2000, Quadro K4000, Quadro K4200, Quadro K5000, GTX 660, GTX 670, GTX 680, GTX 760, GTX 770]
   - capability: "3.5"
     last: "11.8"
+    last_driver: 470
     cards: [K20, K40, Quadro K5200, Quadro K6000, GTX 780, GTX TITAN, GT 710]
   - capability: "3.7"
     last: "11.8"
+    last_driver: 470
     cards: [K80]
   - capability: "5.0"
     last: "12.9"

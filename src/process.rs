@@ -21,6 +21,14 @@ impl Process {
         Ok(Self { variables: std::env::vars_os().collect(), cwd })
     }
 
+    /// A process that exists only on paper, such as one in an image.
+    pub fn with_variables<'a>(variables: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
+        Self {
+            variables: variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            cwd: "/".into(),
+        }
+    }
+
     /// For the few variables where being empty means something.
     pub fn raw(&self, name: &str) -> Option<&OsStr> {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
@@ -58,6 +66,11 @@ impl Process {
     pub fn xdg(&self, name: &str, under_home: &str) -> Option<PathBuf> {
         let set = self.raw(name).map(PathBuf::from).filter(|path| path.is_absolute());
         set.or_else(|| Some(self.home()?.join(under_home)))
+    }
+
+    /// A file to read, where `-` is standard input.
+    pub fn input(&self, path: &Path) -> PathBuf {
+        if path == Path::new("-") { "/dev/stdin".into() } else { self.absolute(path) }
     }
 
     pub fn absolute(&self, path: &Path) -> PathBuf {

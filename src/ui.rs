@@ -86,7 +86,10 @@ pub fn bar(label: &str, bytes: u64, announcement: impl Display) -> ProgressBar {
         note(announcement);
         return ProgressBar::hidden();
     }
-    let template = "  {msg:7} {wide_bar:.green/dim} {bytes:>10}/{total_bytes:<10} {bytes_per_sec:>12} {eta:>3}";
+    let template = match console::Term::stderr().size().1 {
+        0..70 => "  {msg:9} {wide_bar:.green/dim} {percent:>3}%",
+        _ => "  {msg:9} {wide_bar:.green/dim} {bytes:>10}/{total_bytes:<10} {bytes_per_sec:>12} {eta:>3}",
+    };
     let look = ProgressStyle::with_template(template).expect("a valid template").progress_chars("=> ");
     BARS.add(
         ProgressBar::new(bytes).with_style(look).with_message(label.to_owned()).with_finish(ProgressFinish::AndClear),

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-pub use shell::posix;
+pub use shell::{posix, quote};
 
 use crate::error::{Error, Result};
 use crate::host::WSL_LIBRARIES;
@@ -51,20 +51,25 @@ impl Environment {
         Ok(environment)
     }
 
+    /// Inside an image, where nothing of this machine may show. `driver` is where the runtime puts the host's driver.
+    pub fn in_image(prefix: &Path, driver: &[&str]) -> Self {
+        let first = std::iter::once(prefix.join("lib")).chain(driver.iter().map(PathBuf::from)).collect();
+        Self::new(prefix, first, Vec::new())
+    }
+
+    fn new(root: &Path, first: Vec<PathBuf>, last: Vec<PathBuf>) -> Self {
+        Self {
+            values: ROOT_VARIABLES.map(|name| (name, root.to_owned())).into(),
+            paths: vec![SearchPath { name: LIBRARY_PATH, first, last, replaces: None }],
+        }
+    }
+
     /// For any CUDA root, given its library folders.
     pub fn of_root(root: &Path, libraries: Vec<PathBuf>) -> Result<Self> {
         libraries.iter().try_for_each(|folder| check_searchable(folder))?;
         // WSL2 keeps the driver where the loader may not have been told to look.
         let wsl = Some(PathBuf::from(WSL_LIBRARIES)).filter(|folder| folder.join("libcuda.so.1").exists());
-        Ok(Self {
-            values: ROOT_VARIABLES.map(|name| (name, root.to_owned())).into(),
-            paths: vec![SearchPath {
-                name: LIBRARY_PATH,
-                first: libraries,
-                last: wsl.into_iter().collect(),
-                replaces: None,
-            }],
-        })
+        Ok(Self::new(root, libraries, wsl.into_iter().collect()))
     }
 
     /// The variables' new values, given those of `process`.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::{Environment, SearchPath};
 use crate::util::text;
 
-fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 

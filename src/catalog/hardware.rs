@@ -19,6 +19,7 @@ pub struct Hardware {
     pub oldest_glibc: Version,
     glibc: Vec<GlibcRule>,
     pub warnings: BTreeMap<ReleaseVersion, String>,
+    pub arm_cards: Vec<String>,
     /// In order of capability.
     pub gpus: Vec<Family>,
 }
@@ -38,6 +39,7 @@ pub struct Family {
     pub capability: Capability,
     pub first: Option<CudaVersion>,
     pub last: Option<CudaVersion>,
+    pub last_driver: Option<u32>,
     #[serde(default)]
     pub jetson: bool,
     pub cards: Vec<String>,
@@ -46,7 +48,11 @@ pub struct Family {
 impl Hardware {
     /// Nothing for a driver older than every branch in the table.
     pub fn cuda_for_driver(&self, driver: &Version) -> Option<CudaVersion> {
-        self.drivers.range(..=driver.major()).next_back().map(|(_, cuda)| *cuda)
+        self.cuda_for_branch(driver.major())
+    }
+
+    pub fn cuda_for_branch(&self, branch: u32) -> Option<CudaVersion> {
+        self.drivers.range(..=branch).next_back().map(|(_, cuda)| *cuda)
     }
 
     /// The oldest branch that runs `cuda` natively.

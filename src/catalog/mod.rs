@@ -9,7 +9,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 pub use hardware::HARDWARE;
-pub use names::{TypedDriver, TypedGpu, capability_of};
+pub use names::{TypedDriver, TypedGpu, capability_of, implies_arm, is_jetson};
 
 use crate::error::{Error, Result};
 use crate::model::{Component, Package, ReleaseVersion};
@@ -28,6 +28,8 @@ pub struct Release {
 pub struct Catalog {
     /// Newest first.
     releases: Vec<Release>,
+    /// Packages for the default base of an image: every glibc, and one version of each other part.
+    pub base: Vec<Package>,
 }
 
 #[derive(Deserialize)]
@@ -38,6 +40,8 @@ struct Header {
 #[derive(Deserialize)]
 struct File {
     releases: Vec<Stored>,
+    #[serde(default)]
+    base: Vec<serde_json::Value>,
 }
 
 #[derive(Deserialize)]
@@ -48,11 +52,12 @@ struct Stored {
 }
 
 impl Catalog {
-    pub fn new(mut releases: Vec<Release>) -> Self {
+    pub fn new(mut releases: Vec<Release>, mut base: Vec<Package>) -> Self {
+        base.sort();
         releases.retain(|release| !release.packages.is_empty());
         releases.sort_by_key(|release| std::cmp::Reverse(release.cuda));
         releases.iter_mut().for_each(|release| release.packages.sort());
-        Self { releases }
+        Self { releases, base }
     }
 
     pub fn built_in() -> Self {
@@ -80,7 +85,7 @@ impl Catalog {
             }
             releases.push(stored.check().map_err(|problem| invalid(format!("CUDA {cuda}: {problem}")))?);
         }
-        Ok(Self::new(releases))
+        Ok(Self::new(releases, known_packages(file.base, true).map_err(invalid)?))
     }
 
     pub fn releases(&self) -> &[Release] {
@@ -94,7 +99,7 @@ impl Catalog {
     /// Adds the releases that only `other` has.
     pub fn or(self, mut other: Self) -> Self {
         other.releases.retain(|release| self.release(release.cuda).is_none());
-        Self::new([self.releases, other.releases].concat())
+        Self::new([self.releases, other.releases].concat(), if self.base.is_empty() { other.base } else { self.base })
     }
 
     /// One line for each package, so that a change reads well in a diff.
@@ -106,28 +111,30 @@ impl Catalog {
             let packages = text::join(release.packages.iter().map(line), ",\n    ");
             format!("  {{\"cuda\": {}, \"packages\": [\n    {packages}\n  ]}}", line(&release.cuda))
         });
-        format!("{{\"version\": {FORMAT}, \"releases\": [\n{}\n]}}\n", text::join(releases, ",\n"))
+        let (releases, base) = (text::join(releases, ",\n"), text::join(self.base.iter().map(line), ",\n  "));
+        format!("{{\"version\": {FORMAT}, \"releases\": [\n{releases}\n], \"base\": [\n  {base}\n]}}\n")
     }
 }
 
+/// A site's catalog is shared by many versions of cudapin, so components that this one doesn't know are passed over.
+fn known_packages(values: Vec<serde_json::Value>, of_base: bool) -> Result<Vec<Package>, String> {
+    let known = |name: &str| Component::named(name).is_some_and(|component| component.is_base() == of_base);
+    let values = values.into_iter().filter(|value| value["component"].as_str().is_none_or(known));
+    values.map(|value| Package::deserialize(value).map_err(|error| error.to_string())).collect()
+}
+
 impl Stored {
-    /// A site's catalog is shared by many versions of cudapin, so components that this one doesn't know are passed over.
     fn check(self) -> Result<Release, String> {
-        let mut packages: Vec<Package> = Vec::new();
-        for value in self.packages {
-            if value["component"].as_str().is_some_and(|name| name.parse::<Component>().is_err()) {
-                continue;
-            }
-            let package = Package::deserialize(value).map_err(|error| error.to_string())?;
+        let packages = known_packages(self.packages, false)?;
+        for package in &packages {
             if let Some(other) =
                 packages.iter().find(|other| other.component == package.component && other.version != package.version)
             {
                 return Err(format!(
                     "{} has two versions, {} and {}",
-                    package.component, other.version, package.version
+                    package.component, package.version, other.version
                 ));
             }
-            packages.push(package);
         }
         Ok(Release { cuda: self.cuda, packages })
     }

@@ -49,6 +49,16 @@ pub fn capability_of(name: &str) -> Option<Capability> {
     }
 }
 
+pub fn is_jetson(gpu: &Gpu) -> bool {
+    gpu.capability.and_then(|capability| HARDWARE.family(capability)).is_some_and(|family| family.jetson)
+}
+
+/// Whether the GPU comes only with an Arm processor.
+pub fn implies_arm(gpu: &Gpu) -> bool {
+    let card = gpu.name.as_ref().and_then(|name| card_in(&words(name)));
+    is_jetson(gpu) || card.is_some_and(|(card, _)| HARDWARE.arm_cards.iter().any(|arm| arm == card))
+}
+
 /// A GPU as a user types it: `a100`, `"RTX 4090"`, `sm_80` or `8.0`.
 #[derive(Clone, Debug)]
 pub struct TypedGpu(pub Gpu);
@@ -79,8 +89,8 @@ impl FromStr for TypedGpu {
             [_, _] | [_, _, _] => Some(text::join(partial.iter().map(|card| card.0), "` or `")),
             _ => text::nearest(input, cards().map(|card| card.0)).map(str::to_owned),
         };
-        let guess = guess.map(|card| format!("did you mean `{card}`? ")).unwrap_or_default();
-        Err(format!("unknown GPU `{input}`; {guess}(any GPU can be given by its capability, like sm_80 or 8.0)"))
+        let guess = text::did_you_mean(guess);
+        Err(format!("unknown GPU `{input}`{guess} (any GPU can be given by its capability, like sm_80 or 8.0)"))
     }
 }
 
@@ -132,9 +142,9 @@ impl FromStr for TypedDriver {
             _ => {
                 let guess =
                     guess_cuda(number).map(|guess| if guess.contains('.') { guess } else { format!("{guess}.0") });
-                let guess = guess.map(|guess| format!("did you mean `{guess}`? ")).unwrap_or_default();
+                let guess = text::did_you_mean(guess);
                 Err(format!(
-                    "`{input}` isn't a driver version; {guess}(like 550 or 550.54.15, or the CUDA version that nvidia-smi shows, like 12.4)"
+                    "`{input}` isn't a driver version{guess} (like 550 or 550.54.15, or the CUDA version that nvidia-smi shows, like 12.4)"
                 ))
             }
         }

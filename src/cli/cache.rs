@@ -90,9 +90,11 @@ fn list(context: &Context, as_json: bool) -> Result<()> {
     if !entries.is_empty() {
         let rows = entries.iter().map(|(entry, key)| {
             let package = &entry.package;
-            let users = Some(text::join(used_by(key), ", "))
-                .filter(|users| !users.is_empty())
-                .unwrap_or_else(|| "nothing".to_owned());
+            let users = match &used_by(key)[..] {
+                [] => "nothing".to_owned(),
+                [only] => (*only).clone(),
+                [first, rest @ ..] => format!("{first} and {} more", rest.len()),
+            };
             vec![
                 format!("{} {}", package.component, package.version),
                 package.arch.to_string(),
@@ -149,6 +151,7 @@ fn prune(context: &Context, all: bool, dry_run: bool, as_json: bool) -> Result<(
     }
     pruner.leftovers().into_iter().try_for_each(|path| remove(&path, &format!("the leftover {}", path.display())))?;
     pruner.unused(&keep).into_iter().try_for_each(|(path, name)| remove(&path, &name))?;
+    pruner.blobs().map_or(Ok(()), |path| remove(&path, "the layers of images' bases"))?;
     for (path, link) in store.prefixes() {
         if !dry_run && !pruner.has_installs_under_way() && Prefix::new(path).state() != State::Ours {
             disk::remove(&link)?;

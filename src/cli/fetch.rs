@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::context::{Context, Supply, handle_interrupts};
+use super::imaging::{Contents, Imaging};
 use super::locking::{Locking, Policy};
 use crate::disk::{self, Lease, Scratch, Volume};
 use crate::error::{Error, Exit, Result};
 use crate::fetch::Fetcher;
+use crate::image::base::BaseSpec;
 use crate::model::{Package, Sha256};
-use crate::project::{Choices, LOCK_FILE};
+use crate::project::{Choices, LOCK_FILE, Project};
 use crate::ui;
 use crate::util::text;
 
@@ -19,6 +21,9 @@ pub struct Args {
     /// The folder to fill
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
+    /// Also pin and save the base of an image
+    #[arg(long)]
+    image: bool,
     /// Fail if the lock is missing or would change
     #[arg(long)]
     locked: bool,
@@ -29,17 +34,29 @@ pub struct Args {
     choices: Choices,
     #[command(flatten)]
     supply: Supply,
+    #[command(flatten)]
+    contents: Contents,
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     let project = context.project()?;
-    let locking = Locking::decide(context, &project, &args.choices, Policy::new(args.locked, false))?;
+    let (fetcher, policy) = (context.fetcher(&args.supply)?, Policy::new(args.locked, false));
+    let folder = context.process.absolute(&args.to);
+    handle_interrupts();
+    if args.contents.is_given() && !args.image {
+        return Err(Error::usage("the flags that describe an image need --image"));
+    }
+    let (locking, blobs) = if args.image {
+        with_base(context, &project, args, &fetcher, &folder)?
+    } else {
+        (Locking::decide(context, &project, &args.choices, policy)?, 0)
+    };
     if !args.json {
         ui::result(locking.describe())?;
     }
     locking.warn();
-    let folder = context.process.absolute(&args.to);
-    let mut packages: Vec<&Package> = locking.lock.packages.iter().collect();
+    let base_packages = locking.lock.image.iter().filter(|_| args.image).flat_map(|pin| &pin.packages);
+    let mut packages: Vec<&Package> = locking.lock.packages.iter().chain(base_packages).collect();
     packages.sort_by_key(|package| (&package.file, package.sha256));
     packages.dedup_by_key(|package| (&package.file, package.sha256));
     if let Some(pair) = packages.windows(2).find(|pair| pair[0].file == pair[1].file) {
@@ -47,7 +64,6 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
             .hint("Lock and fetch each architecture in a project of its own."));
     }
     let missing: Vec<&Package> = packages.iter().copied().filter(|package| !is_saved(package, &folder)).collect();
-    let fetcher = context.fetcher(&args.supply)?;
     fetcher.check_available(&missing)?;
     let begun = |package: &&Package| partial(package, &folder).metadata().map_or(0, |metadata| metadata.len());
     let bytes = Package::total_size(missing.iter().copied()).saturating_sub(missing.iter().map(begun).sum());
@@ -56,7 +72,6 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
             .check_room(&folder, bytes, missing.len() as u64)
             .map_err(|error| error.hint("Free some space, or give another folder to --to."))?;
     }
-    handle_interrupts();
     fs_err::create_dir_all(&folder)?;
     disk::sweep(&folder);
     fetcher.for_each(&missing, |package, connections| save(&fetcher, package, &folder, connections))?;
@@ -67,18 +82,67 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         result["folder"] = json!(folder.to_string_lossy());
         ui::json(&result)?;
     } else {
-        let (shown, wrote) =
-            (args.to.display(), if locking.changed { format!(", wrote {LOCK_FILE}") } else { String::new() });
+        let (shown, wrote) = (
+            text::shell_word(&args.to.to_string_lossy()),
+            if locking.changed { format!(", wrote {LOCK_FILE}") } else { String::new() },
+        );
+        let blobs = if blobs > 0 { format!(", and {} of the base", text::count(blobs, "file")) } else { String::new() };
         ui::result(format_args!(
-            "{} in {shown} ({} new){wrote}",
+            "{} in {shown} ({} new){blobs}{wrote}",
             text::count(packages.len(), "archive"),
             missing.len()
         ))?;
+        let next = if args.image { "image -o app.sif" } else { "install" };
         ui::result(format_args!(
-            "Next, wherever {LOCK_FILE} and that folder are: cudapin install --locked --offline --from {shown}"
+            "Next, wherever {LOCK_FILE} and that folder are: cudapin {next} --locked --offline --from {shown}"
         ))?;
     }
     Ok(Exit::Done)
+}
+
+/// Pins the base for every architecture, and saves a registry's blobs. Returns how many of those there are.
+fn with_base(
+    context: &Context,
+    project: &Project,
+    args: &Args,
+    fetcher: &Fetcher,
+    folder: &Path,
+) -> Result<(Locking, usize)> {
+    let (store, scratch) = (context.store(None)?, Scratch::folder_in(folder)?);
+    let mut imaging = Imaging::new(
+        context,
+        project,
+        &args.contents,
+        Policy::new(args.locked, false),
+        (&store, fetcher),
+        scratch.path(),
+    )?;
+    let mut locking = imaging.lock(&args.choices)?;
+    let (_claim, mut count) = (store.claim(&locking.lock.packages), 0);
+    for arch in locking.lock.architectures() {
+        let additions = imaging.additions(arch)?;
+        imaging.pin(&mut locking, arch, &additions)?;
+        let blobs = imaging.blobs(arch)?;
+        for (index, (blob, registry)) in
+            blobs.iter().zip(std::iter::repeat(&imaging.registry).map_while(Option::as_ref)).enumerate()
+        {
+            let destination = folder.join(blob.file_name());
+            if !blob.is_at(&destination) {
+                copy_into_place(&registry.get(blob, index == 0)?, &destination)?;
+            }
+            count += 1;
+        }
+    }
+    if let BaseSpec::Local(path) = &imaging.spec {
+        ui::note(format_args!("The base {} is local, so carry it along yourself.", path.display()));
+    }
+    Ok((locking, count))
+}
+
+fn copy_into_place(from: &Path, to: &Path) -> Result<()> {
+    let copy = Scratch::name_in(to.parent().unwrap_or(to));
+    fs_err::copy(from, copy.path())?;
+    Ok(copy.rename_to(to)?)
 }
 
 fn is_saved(package: &Package, folder: &Path) -> bool {
@@ -92,8 +156,8 @@ fn partial(package: &Package, folder: &Path) -> PathBuf {
 /// An archive gets its name only once it's whole and verified.
 fn save(fetcher: &Fetcher, package: &Package, folder: &Path, connections: usize) -> Result<()> {
     let (partial, destination) = (partial(package, folder), folder.join(&package.file));
-    let waiting = || ui::note(format_args!("Waiting for another cudapin that is fetching {}", package.file));
-    let lease = Lease::acquire(&partial.with_extension("lease"), || fetcher.is_called_off(), waiting)?;
+    let work = &format!("fetching {}", package.file);
+    let lease = Lease::acquire(&partial.with_extension("lease"), || fetcher.is_called_off(), work)?;
     if lease.is_none() || is_saved(package, folder) {
         return Ok(());
     }
@@ -101,7 +165,5 @@ fn save(fetcher: &Fetcher, package: &Package, folder: &Path, connections: usize)
     if archive == partial {
         return Ok(fs_err::rename(partial, destination)?);
     }
-    let copy = Scratch::name_in(folder);
-    fs_err::copy(archive, copy.path())?;
-    Ok(copy.rename_to(&destination)?)
+    copy_into_place(&archive, &destination)
 }

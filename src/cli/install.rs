@@ -47,13 +47,14 @@ pub struct Args {
 
 pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     let say = |text: &str| if args.json { Ok(()) } else { ui::result(text) };
+    let mention = |text: &str| if ui::shows(ui::Verbosity::Normal) { say(text) } else { Ok(()) };
     let project = context.project()?;
     let prefix = context.prefix(&project);
     check_searchable(prefix.path())?;
     prefix.check_usable()?;
     let limit = args.timeout.limit(context)?;
     let locking = Locking::decide(context, &project, &args.choices, Policy::new(args.locked, args.upgrade))?;
-    say(&locking.describe())?;
+    mention(&locking.describe())?;
     locking.warn();
 
     let selection = selection(&locking.lock);
@@ -75,9 +76,10 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         } else {
             format!("{} to fetch", text::size(needs.download_bytes))
         };
-        say(&format!("  {download}; about {} and {} files in {shown}", text::size(needs.disk_bytes), needs.files))?;
+        mention(&format!("  {download}; about {} and {} files in {shown}", text::size(needs.disk_bytes), needs.files))?;
         result["needs"] = json!(needs);
         if args.dry_run {
+            filler.check_available(&selection)?;
             say(&format!(
                 "Would install {shown}{}. Nothing was changed.",
                 if locking.changed { format!(" and write {LOCK_FILE}") } else { String::new() }
@@ -112,9 +114,9 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     }
     if verdict.is_ok() && installed_now {
         let needs_flag = context.given_prefix().is_some() && context.process.raw("CUDAPIN_PREFIX").is_none();
-        say(&format!(
+        mention(&format!(
             "Next: cudapin run {}-- ./your-program",
-            if needs_flag { format!("--prefix {shown} ") } else { String::new() }
+            if needs_flag { format!("--prefix {} ", text::shell_word(&shown)) } else { String::new() }
         ))?;
     }
     finish(args, &result).and_then(|exit| verdict.map(|()| exit))

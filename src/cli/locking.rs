@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Context;
 use crate::disk::Replacement;
 use crate::error::{Error, Result};
-use crate::model::Package;
+use crate::model::{Arch, Package, Version};
 use crate::project::{CONFIG_FILE, Choices, LOCK_FILE, Lock, Project, Settings};
 use crate::util::text;
 use crate::{resolve, ui};
@@ -38,6 +38,18 @@ pub struct Locking {
 
 impl Locking {
     pub fn decide(context: &Context, project: &Project, choices: &Choices, policy: Policy) -> Result<Self> {
+        Self::decide_within(context, project, choices, policy, |_| Ok(None))
+    }
+
+    /// For an image: `glibc_of` gives its base's glibc for an architecture. That stands in for the targets' own, unless
+    /// the lock was made for them, when a prefix on those machines may depend on it.
+    pub fn decide_within(
+        context: &Context,
+        project: &Project,
+        choices: &Choices,
+        policy: Policy,
+        mut glibc_of: impl FnMut(Arch) -> Result<Option<Version>>,
+    ) -> Result<Self> {
         let old = project.read_lock()?;
         if policy == Policy::Frozen && old.is_none() {
             return Err(Error::failed(format!("there is no {LOCK_FILE} in {}", project.root.display()))
@@ -54,13 +66,18 @@ impl Locking {
                 return Err(Error::failed(format!("{LOCK_FILE} is out of date:\n  {}", changes.join("\n  ")))
                     .hint("Run `cudapin lock` with the same flags."));
             }
-            changes.iter().for_each(|change| ui::note(format_args!("Locking again, because of {change}")));
+            changes.iter().for_each(|change| ui::note(format_args!("Locking again: {change}")));
         }
         let catalog = context.catalog()?;
         // A change of preference is a request to choose again.
         let keep =
             old.as_ref().filter(|old| !afresh && old.request.prefer == wanted.request.prefer).map(|old| old.cuda);
-        let resolution = resolve::resolve(&catalog, &wanted.request, &wanted.targets, keep).map_err(|error| {
+        let mut targets = wanted.targets.clone();
+        for target in targets.iter_mut().filter(|_| old.as_ref().is_none_or(|old| old.glibc_beyond_targets().is_some()))
+        {
+            target.glibc = glibc_of(target.arch)?.unwrap_or_else(|| target.glibc.clone());
+        }
+        let resolution = resolve::resolve(&catalog, &wanted.request, &targets, keep).map_err(|error| {
             let unknown = wanted
                 .request
                 .cuda
@@ -77,12 +94,19 @@ impl Locking {
                 _ => error,
             }
         })?;
-        let lock = Lock::new(wanted, resolution.cuda, resolution.compatibility, resolution.packages);
+        let mut lock = Lock::new(wanted, resolution.cuda, resolution.compatibility, resolution.packages);
+        lock.image = old.as_ref().and_then(|old| old.image.clone());
         Ok(Self { changed: old.as_ref() != Some(&lock), lock, reason: resolution.reason })
     }
 
     pub fn warn(&self) {
         resolve::warnings(self.lock.cuda, self.lock.compatibility, &self.lock.targets).into_iter().for_each(ui::warn);
+        if let Some(needs) = self.lock.glibc_beyond_targets() {
+            ui::warn(format_args!(
+                "CUDA {} needs glibc {needs}, which is newer than a target's, so there it runs only in an image.",
+                self.lock.cuda
+            ));
+        }
     }
 
     /// The new file, written beside the old one. Nothing if there is no change.

@@ -5,6 +5,8 @@ mod catalog;
 mod context;
 mod env;
 mod fetch;
+mod image;
+mod imaging;
 mod init;
 mod install;
 mod list;
@@ -12,6 +14,7 @@ mod lock;
 mod locking;
 mod probe;
 mod run;
+mod sbom;
 mod test;
 mod testing;
 mod verify;
@@ -62,6 +65,8 @@ enum Command {
     Env(env::Args),
     /// Run a small model on each GPU, with the prefix or any other CUDA root
     Test(test::Args),
+    /// Build an Apptainer or OCI image from the lock, with no root and no container tools
+    Image(image::Args),
     /// Describe this machine's driver and GPUs, or read a saved report
     Probe(probe::Args),
     /// Write a commented cudapin.yaml from the flags given
@@ -74,6 +79,8 @@ enum Command {
     Fetch(fetch::Args),
     /// Check each installed file against its hash
     Verify(verify::Args),
+    /// Print what the lock pins, as a CycloneDX bill of materials
+    Sbom(sbom::Args),
     /// Show or prune the cache
     #[command(subcommand)]
     Cache(cache::Command),
@@ -99,6 +106,8 @@ impl Cli {
             Command::Run(args) => run::run(context, &args),
             Command::Env(args) => env::run(context, &args),
             Command::Test(args) => test::run(context, &args),
+            Command::Image(args) => image::run(context, &args),
+            Command::Sbom(args) => sbom::run(context, &args),
             Command::Probe(args) => probe::run(context, &args),
             Command::Init(args) => init::run(context, &args),
             Command::Lock(args) => lock::run(context, &args),

@@ -10,7 +10,7 @@ use crate::{disk, ui};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Save the result, for --target
+    /// Save the result, for --target; - prints it
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Read this saved report in place of probing; repeatable
@@ -25,18 +25,23 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     let process = &context.process;
     let mut readings = if args.target.is_empty() { vec![host::probe(process)?] } else { Vec::new() };
     for path in &args.target {
-        readings.extend(host::read_targets(&process.absolute(path))?);
+        readings.extend(host::read_targets(&process.input(path))?);
     }
     let file = host::to_file(&readings);
-    if args.json {
-        ui::json(&file)?
-    } else {
-        ui::result(text::join(readings.iter().map(describe), "\n\n"))?
+    let yaml = format!(
+        "# Written by `cudapin probe`. Use it with --target.\n{}",
+        yaml_serde::to_string(&file).expect("plain data")
+    );
+    let saved = args.output.as_ref().filter(|path| path.as_os_str() != "-");
+    match &args.output {
+        _ if args.json => ui::json(&file)?,
+        Some(_) if saved.is_none() => ui::result(yaml.trim_end())?,
+        _ => ui::result(text::join(readings.iter().map(describe), "\n\n"))?,
     }
     readings.iter().flat_map(|reading| &reading.notes).for_each(ui::warn);
 
     if let Some(reading) = readings.iter().find(|reading| !reading.has_driver()) {
-        let unsaved = if args.output.is_some() { ", so nothing was saved" } else { "" };
+        let unsaved = if saved.is_some() { ", so nothing was saved" } else { "" };
         return Err(match reading.status {
             _ if args.target.is_empty() => {
                 Error::failed(format!("no NVIDIA driver was found on this machine{unsaved}"))
@@ -48,9 +53,8 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
                 .hint("Save it again on a working GPU node."),
         });
     }
-    if let Some(path) = &args.output {
-        let yaml = yaml_serde::to_string(&file).expect("plain data");
-        disk::replace(&process.absolute(path), format!("# Written by `cudapin probe`. Use it with --target.\n{yaml}"))?;
+    if let Some(path) = saved {
+        disk::replace(&process.absolute(path), yaml)?;
         ui::note(format_args!("Saved {}", path.display()));
     }
     Ok(Exit::Done)

@@ -1,17 +1,23 @@
 //! `cudapin test`
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
 use super::Context;
 use super::testing::{self, LOCK_FOR_THIS_MACHINE, Timeout};
 use crate::error::{Error, Exit, Result};
 use crate::prefix::State;
 use crate::smoke::{self, GpuStages, Report, StageName, Subject, Verdict};
-use crate::{host, ui};
+use crate::{host, image, ui};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only the stages that need no GPU: load and compile
     #[arg(long)]
     no_gpu: bool,
+    /// Test inside this image, with Apptainer or Singularity and --nv
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
     #[command(flatten)]
     timeout: Timeout,
     /// Print the result as JSON
@@ -20,7 +26,12 @@ pub struct Args {
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<Exit> {
+    if let Some(path) = &args.image {
+        return test_image(context, args, &context.process.absolute(path));
+    }
     let report = test(context, args)?;
+    let in_container =
+        ["APPTAINER_CONTAINER", "SINGULARITY_CONTAINER"].iter().any(|name| context.process.raw(name).is_some());
     if args.json {
         ui::json(&report)?
     } else {
@@ -30,11 +41,51 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         (Some(stage), _) => Err(Error::failed(format!("the test failed at {}: {}", stage.name, stage.detail))),
         (None, Verdict::NoGpu) if !args.no_gpu => {
             Err(Error::failed(format!("no GPU was reached: {}", report.stage(StageName::Driver).detail))
-                .hint("Run this on a GPU node, or pass --no-gpu for the stages that need none.")
+                .hint(match in_container {
+                    true => "A container sees the host's driver only when it's started with --nv, on a GPU node.",
+                    false => "Run this on a GPU node, or pass --no-gpu for the stages that need none.",
+                })
                 .exit(Exit::NoGpu))
         }
         _ => Ok(Exit::Done),
     }
+}
+
+/// Runs the cudapin inside. `apptainer test` would pass on an image that has no test at all.
+fn test_image(context: &Context, args: &Args, path: &Path) -> Result<Exit> {
+    fs_err::metadata(path).map_err(|error| Error::usage(error.to_string()))?;
+    let limit = args.timeout.limit(context)?.as_secs_f64().to_string();
+    let flags = [(args.no_gpu, "--no-gpu"), (args.json, "--json")]
+        .into_iter()
+        .filter(|(given, _)| *given)
+        .map(|(_, flag)| flag);
+    let inside: Vec<&str> =
+        [image::CUDAPIN, "test", "--project", image::HOME, "--prefix", image::PREFIX, "--timeout", &limit]
+            .into_iter()
+            .chain(flags)
+            .collect();
+    let run = |runtime| {
+        Some((
+            runtime,
+            Command::new(runtime)
+                .arg("exec")
+                .args((!args.no_gpu).then_some("--nv"))
+                .arg(path)
+                .args(&inside)
+                .status()
+                .ok()?,
+        ))
+    };
+    let absent = || {
+        Error::failed("neither apptainer nor singularity is on PATH").hint("On many clusters: module load apptainer")
+    };
+    let (runtime, status) = ["apptainer", "singularity"].into_iter().find_map(run).ok_or_else(absent)?;
+    [Exit::Done, Exit::Failed, Exit::NoGpu].into_iter().find(|exit| status.code() == Some(*exit as i32)).ok_or_else(
+        || {
+            Error::failed(format!("{runtime} couldn't run the test in {} ({status})", path.display()))
+                .hint("Its own message is above. The image must be from `cudapin image`, with the smoke test included.")
+        },
+    )
 }
 
 fn test(context: &Context, args: &Args) -> Result<Report> {

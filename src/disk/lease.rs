@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::{Scratch, owner};
+use crate::ui;
 
 /// Measured on the waiter's own clock, so it doesn't matter whether machines agree on the time.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -16,13 +17,10 @@ pub struct Lease(Scratch);
 
 impl Lease {
     /// Waits for the lease. Returns nothing as soon as `done` says that someone else has finished the work.
-    pub fn acquire(
-        path: &Path,
-        mut done: impl FnMut() -> bool,
-        on_long_wait: impl FnOnce(),
-    ) -> io::Result<Option<Self>> {
+    /// `work` ends the sentence "another cudapin that is ...".
+    pub fn acquire(path: &Path, mut done: impl FnMut() -> bool, work: &str) -> io::Result<Option<Self>> {
         let mut watch = Watch::new(path);
-        let mut on_long_wait = Some(on_long_wait);
+        let mut announced = false;
         loop {
             match fs_err::OpenOptions::new().write(true).create_new(true).open(path) {
                 Ok(mut file) => {
@@ -40,8 +38,12 @@ impl Lease {
                 return Ok(None);
             }
             watch.pause()?;
-            if let Some(announce) = on_long_wait.take_if(|_| watch.started.elapsed() > Duration::from_secs(1)) {
-                announce();
+            if !announced && watch.started.elapsed() > Duration::from_secs(1) {
+                announced = true;
+                ui::note(format_args!(
+                    "Waiting for another cudapin that is {work}. If it has stopped, this one takes over after {} s.",
+                    PATIENCE.as_secs()
+                ));
             }
         }
     }

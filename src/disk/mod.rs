@@ -51,7 +51,14 @@ impl Replacement {
             let _ = file.sync_data();
             close(file)
         });
-        written.map_err(|error| io::Error::new(error.kind(), format!("can't write {}: {error}", path.display())))?;
+        written.map_err(|error| {
+            // The scratch file's name would only confuse.
+            let cause = error.to_string();
+            io::Error::new(
+                error.kind(),
+                format!("can't write {}: {}", path.display(), cause.rsplit("`: ").next().unwrap_or(&cause)),
+            )
+        })?;
         if let Ok(old) = path.metadata() {
             let _ = std::fs::set_permissions(scratch.path(), old.permissions());
         }

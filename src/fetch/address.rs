@@ -12,7 +12,13 @@ use crate::process::Process;
 #[derive(Clone)]
 pub struct Address {
     url: Url,
-    login: Option<(String, String)>,
+    login: Option<Login>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Login {
+    Password(String, String),
+    Token(String),
 }
 
 impl Address {
@@ -42,7 +48,7 @@ impl Address {
     fn new(mut url: Url) -> Self {
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let stated = !url.username().is_empty() || url.password().is_some();
-        let login = stated.then(|| (decode(url.username()), decode(url.password().unwrap_or_default())));
+        let login = stated.then(|| Login::Password(decode(url.username()), decode(url.password().unwrap_or_default())));
         let _ = (url.set_username(""), url.set_password(None));
         url.set_fragment(None);
         Self { url, login }
@@ -78,7 +84,11 @@ impl Address {
         &self.url
     }
 
-    pub fn login(&self) -> Option<&(String, String)> {
+    pub fn with_login(self, login: Option<Login>) -> Self {
+        Self { login, ..self }
+    }
+
+    pub fn login(&self) -> Option<&Login> {
         self.login.as_ref()
     }
 
@@ -120,7 +130,10 @@ mod tests {
     #[test]
     fn a_login_stays_with_its_origin() {
         let address = folder("https://me:p%40ss@mirror.example/simple");
-        assert_eq!(address.follow("../files/x.whl").unwrap().login().unwrap().1, "p@ss");
+        assert_eq!(
+            address.follow("../files/x.whl").unwrap().login(),
+            Some(&Login::Password("me".into(), "p@ss".into()))
+        );
         assert!(address.follow("https://files.example/x.whl").unwrap().login().is_none());
         assert!(address.follow("https://mirror.example:8443/x.whl").unwrap().login().is_none());
         assert!(address.follow("http://mirror.example/x.whl").is_err());

@@ -8,7 +8,7 @@ use reqwest::{StatusCode, header};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use super::Address;
+use super::address::{Address, Login};
 use crate::error::{Error, Result};
 use crate::process::Process;
 use crate::ui;
@@ -21,6 +21,8 @@ const EXTRA_ROOTS: [&str; 4] = ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CER
 
 pub enum Failure {
     NotFound(Error),
+    /// With the server's `WWW-Authenticate` header.
+    Unauthorized(Error, String),
     /// No connection could be made.
     Unreachable(Error),
     /// The server asked for a pause, perhaps of a given length.
@@ -32,6 +34,7 @@ pub enum Failure {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         let (Failure::NotFound(error)
+        | Failure::Unauthorized(error, _)
         | Failure::Unreachable(error)
         | Failure::Busy(error, _)
         | Failure::Passing(error)
@@ -67,7 +70,7 @@ impl Retries {
     pub fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
         let backoff = Duration::from_millis(100 << self.failures.min(6));
         let (limit, wait, error) = match &failure {
-            Failure::NotFound(_) | Failure::Final(_) => return Err(failure),
+            Failure::NotFound(_) | Failure::Unauthorized(..) | Failure::Final(_) => return Err(failure),
             Failure::Unreachable(error) => (if self.has_connected { 8 } else { 1 }, backoff, error),
             Failure::Passing(error) => (6, backoff, error),
             Failure::Busy(error, asked) => (8, asked.unwrap_or_default().max(backoff), error),
@@ -105,6 +108,13 @@ impl Http {
         Arc::new(Self { process: process.clone(), offline, session: OnceLock::new() })
     }
 
+    /// From netrc. Its `default` entry is passed over: that would go to every host that a redirect names.
+    pub fn saved_login(&self, address: &Address) -> Option<Login> {
+        let netrc = self.session.get()?.as_ref().ok()?.netrc.as_ref()?;
+        let entry = netrc.hosts.get(address.url().host_str().filter(|host| *host != "default")?)?;
+        Some(Login::Password(entry.login.clone(), entry.password.clone()))
+    }
+
     /// A successful response, and where the redirects ended.
     pub fn get(&self, address: &Address, extra: (header::HeaderName, &str)) -> Result<(Response, Address), Failure> {
         if self.offline {
@@ -114,15 +124,11 @@ impl Http {
         let mut address = address.clone();
         for _ in 0..=MAX_REDIRECTS {
             let mut request = session.client.get(address.url().clone()).header(extra.0.clone(), extra.1);
-            // netrc's `default` entry is passed over: it would go to every host that a redirect names.
-            let saved = session
-                .netrc
-                .as_ref()
-                .and_then(|netrc| netrc.hosts.get(address.url().host_str().filter(|host| *host != "default")?));
-            let saved = saved.map(|entry| (entry.login.clone(), entry.password.clone()));
-            if let Some((user, password)) = address.login().or(saved.as_ref()) {
-                request = request.basic_auth(user, Some(password));
-            }
+            request = match address.login().cloned().or_else(|| self.saved_login(&address)) {
+                Some(Login::Password(user, password)) => request.basic_auth(user, Some(password)),
+                Some(Login::Token(token)) => request.bearer_auth(token),
+                None => request,
+            };
             let response = request.send().map_err(|error| not_sent(&address, error, session.stall))?;
             match text_header(&response, header::LOCATION) {
                 Some(location) if response.status().is_redirection() => address = address.follow(location)?,
@@ -218,7 +224,11 @@ fn refused(address: &Address, response: &Response) -> Failure {
     match status {
         StatusCode::NOT_FOUND | StatusCode::GONE => Failure::NotFound(error),
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-            Failure::Final(error.hint("If it needs a login, put one for this host in ~/.netrc, or in the URL."))
+            let challenge = text_header(response, header::WWW_AUTHENTICATE).unwrap_or_default();
+            Failure::Unauthorized(
+                error.hint("If it needs a login, put one for this host in ~/.netrc, or in the URL."),
+                challenge.to_owned(),
+            )
         }
         StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
             Failure::Final(error.hint("Put the proxy's login in HTTPS_PROXY and HTTP_PROXY."))

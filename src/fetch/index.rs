@@ -36,6 +36,14 @@ impl Http {
                 bytes => Ok(Some((bytes?, address.clone()))),
             };
         }
+        match self.read_remote(address, accept) {
+            Err(Failure::NotFound(_)) => Ok(None),
+            document => Ok(Some(document?)),
+        }
+    }
+
+    /// The bytes, and where the redirects ended.
+    pub(super) fn read_remote(&self, address: &Address, accept: &str) -> Result<(Vec<u8>, Address), Failure> {
         let mut retries = Retries::default();
         loop {
             let attempt = self.get(address, (header::ACCEPT, accept)).and_then(|(response, ended_at)| {
@@ -47,8 +55,7 @@ impl Http {
                 Ok((bytes, ended_at))
             });
             match attempt {
-                Ok(document) => return Ok(Some(document)),
-                Err(Failure::NotFound(_)) => return Ok(None),
+                Ok(document) => return Ok(document),
                 Err(failure) => retries.pause(failure)?,
             }
         }

@@ -126,7 +126,9 @@ impl Download {
             let response =
                 opened.take().map_or_else(|| self.open(direct, &span), Ok).or_else(|failure| match failure {
                     // A signed address may have expired.
-                    Failure::Final(_) | Failure::NotFound(_) if direct.url() != self.address.url() => {
+                    Failure::Final(_) | Failure::Unauthorized(..) | Failure::NotFound(_)
+                        if direct.url() != self.address.url() =>
+                    {
                         self.open(&self.address, &span)
                     }
                     other => Err(other),

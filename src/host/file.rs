@@ -106,10 +106,10 @@ struct Written {
     arch: Option<Arch>,
 }
 
-impl Reading {
-    /// One target as a mapping, in a target file or in `cudapin.yaml`.
-    pub fn from_map<'de, A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
-        let written: Written = Keys { map, known: READING_KEYS }.into_struct()?;
+impl<'de> Deserialize<'de> for Reading {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let written: Written =
+            Keys::read(deserializer, READING_KEYS, "a target, like {driver: \"550.54.15\", gpus: [a100]}")?;
         let (driver, cuda) = written.driver.as_ref().map(TypedDriver::split).unwrap_or_default();
         let reading = Self {
             status: written.status.unwrap_or(Status::Ok),
@@ -121,24 +121,6 @@ impl Reading {
             notes: Vec::new(),
         };
         Ok(reading.completed())
-    }
-}
-
-impl<'de> Deserialize<'de> for Reading {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Mapping;
-        impl<'de> Visitor<'de> for Mapping {
-            type Value = Reading;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a target, like {driver: \"550.54.15\", gpus: [a100]}")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Reading, A::Error> {
-                Reading::from_map(map)
-            }
-        }
-        deserializer.deserialize_map(Mapping)
     }
 }
 

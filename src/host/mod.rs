@@ -11,7 +11,7 @@ use serde::Serialize;
 pub use file::{read_targets, to_file};
 pub use probe::{WSL_LIBRARIES, glibc, probe, probe_hardware};
 
-use crate::catalog::{HARDWARE, capability_of};
+use crate::catalog::{HARDWARE, capability_of, implies_arm};
 use crate::model::{Arch, CudaVersion, Gpu, Version, named_enum};
 
 named_enum!(Status, "status", {
@@ -64,10 +64,7 @@ impl Reading {
         for gpu in &mut self.gpus {
             gpu.capability = gpu.capability.or_else(|| capability_of(gpu.name.as_ref()?));
         }
-        let jetson = |gpu: &Gpu| {
-            gpu.capability.and_then(|capability| HARDWARE.family(capability)).is_some_and(|family| family.jetson)
-        };
-        if self.gpus.iter().any(jetson) {
+        if self.gpus.iter().any(implies_arm) {
             self.arch.get_or_insert(Arch::Aarch64);
         }
         self

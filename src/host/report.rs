@@ -27,8 +27,9 @@ patterns! {
     TABLE_ROW = r"\|\s+\d+\s+([^|\s][^|]*?)\s+(?:On|Off|N/A|TCC|WDDM|MCDM)\s*\|\s*(?:[0-9A-Fa-f]{4,8}:|N/A)";
     LIST_ROW = r"\bGPU \d+:\s+(.+?) \((?:UUID|capability unknown|(sm_\d+))";
     PRODUCT_NAME = r"Product Name\s*:\s*(.+)|<product_name>(.+?)</|\bModel: \t+ (.+)";
-    GLIBC = r"(?:\bglibc:|\bldd \(.*\))\s+(2\.\d+)";
-    ARCH = r"(?:\bArchitecture:|Kernel Module for|NVIDIA UNIX|EABI:)\s+(x86_64|aarch64)";
+    GLIBC = r"\bglibc:\s+(2\.\d+)";
+    LDD = r"\bldd \(.*\)\s+(2\.\d+)";
+    ARCH = r"(?:\bArchitecture:|Kernel Module for|NVIDIA UNIX|EABI:)\s+(x86_64|aarch64)|\b(x86_64|aarch64) GNU/Linux";
     STATUS = r"\bStatus:\s+(no-driver|stub|mismatch|no-device)\b";
 }
 
@@ -58,9 +59,29 @@ struct Parser {
 /// One reading for each different machine in the text. An error gives the line, and what is ambiguous about it.
 pub fn parse(text: &str) -> Result<Vec<Reading>, (usize, String)> {
     // UTF-16 with no byte-order mark is ASCII with NULs between, and text pasted from a page has no-break spaces.
-    let text = console::strip_ansi_codes(&text.replace('\0', "")).replace('\u{a0}', " ").replace("\r\n", "\n");
-    let lines = text.split(['\n', '\r']).map(str::trim).enumerate();
+    let text = console::strip_ansi_codes(&text.replace('\0', "")).replace('\u{a0}', " ");
+    let lines = text.lines().map(str::trim).enumerate();
     let lines: Vec<(usize, &str)> = lines.filter(|(_, line)| !line.is_empty() && line.len() <= MAX_LINE).collect();
+    // `srun --label` and `pdsh` mix the lines of several nodes, each under its node's label.
+    let nodes =
+        text::unique(lines.iter().filter(|(_, line)| driver_in(line).is_some()).filter_map(|(_, line)| label_of(line)));
+    if nodes.len() < 2 {
+        return parse_lines(lines);
+    }
+    let node_of = |line: &str| nodes.iter().position(|node| label_of(line) == Some(node));
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    lines.into_iter().for_each(|line| groups.entry(node_of(line.1)).or_default().push(line));
+    Ok(text::unique(groups.into_values().map(parse_lines).collect::<Result<Vec<_>, _>>()?.concat()))
+}
+
+fn label_of(line: &str) -> Option<&str> {
+    line.split_once(": ").map(|(label, _)| label).filter(|label| !label.contains(' '))
+}
+
+fn parse_lines(lines: Vec<(usize, &str)>) -> Result<Vec<Reading>, (usize, String)> {
+    // Nothing says whether `ldd` ran before or after `nvidia-smi`, so the oldest glibc stands for every machine.
+    let glibc: Option<Version> =
+        lines.iter().filter_map(|(_, line)| capture(&LDD, &["ldd ("], line)?.parse().ok()).min();
     let labelled = lines.iter().any(|(_, line)| driver_in(line).is_some());
     let mut rows = csv::Rows::new(labelled, lines.iter().all(|(_, line)| *line == lines[0].1));
     let mut parser = Parser::default();
@@ -76,7 +97,8 @@ pub fn parse(text: &str) -> Result<Vec<Reading>, (usize, String)> {
     }
     parser.finished.push(parser.current);
     let readings = parser.finished.into_iter().map(Machine::finish);
-    Ok(text::unique(readings.filter(|reading| *reading != Reading::default())))
+    let readings = readings.filter(|reading| *reading != Reading::default());
+    Ok(text::unique(readings.map(|reading| Reading { glibc: reading.glibc.or_else(|| glibc.clone()), ..reading })))
 }
 
 /// Looks for a plain word first, which keeps a log of a million lines quick.
@@ -103,8 +125,8 @@ impl Parser {
         if self.driver_line.is_some_and(|driver_line| index - driver_line <= 2) && reading.cuda.is_none() {
             reading.cuda = capture(&CUDA_LINE, &["ersion", "ERSION"], line).and_then(|cuda| cuda.parse().ok());
         }
-        if let Some(glibc) = capture(&GLIBC, &["glibc:", "ldd ("], line) {
-            reading.glibc = glibc.parse().ok().into_iter().chain(reading.glibc.take()).min();
+        if let Some(glibc) = capture(&GLIBC, &["glibc:"], line) {
+            reading.glibc = glibc.parse().ok();
         }
         if let Some(arch) = capture(&ARCH, &["x86_64", "aarch64"], line) {
             reading.arch = arch.parse::<Arch>().ok();

@@ -63,3 +63,26 @@ impl Sha256 {
         hex::encode(&self.0[..6])
     }
 }
+
+/// A file that is known only by its contents.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Blob {
+    pub sha256: Sha256,
+    pub size: u64,
+}
+
+impl Blob {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self { sha256: Sha256::of(bytes), size: bytes.len() as u64 }
+    }
+
+    /// Its name in a flat folder.
+    pub fn file_name(&self) -> String {
+        format!("sha256-{}", self.sha256)
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        Sha256::of_file(path).is_ok_and(|found| found == self.sha256)
+    }
+}

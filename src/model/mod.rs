@@ -6,7 +6,7 @@ mod request;
 mod target;
 mod version;
 
-pub use digest::{Blake3, Sha256};
+pub use digest::{Blake3, Blob, Sha256};
 pub use package::{Arch, Component, Package, Source};
 pub use request::{Compatibility, Prefer, Request};
 pub use target::{Gpu, Target};

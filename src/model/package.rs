@@ -1,5 +1,6 @@
 //! Components, and the archives that hold them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -32,24 +33,50 @@ named_enum!(
 #[serde(deny_unknown_fields)]
 pub struct Definition {
     pub name: String,
-    pub default: bool,
-    pub libraries: Vec<String>,
     pub conda: String,
+    #[serde(default)]
+    pub default: bool,
+    #[serde(default)]
+    pub libraries: Vec<String>,
+    #[serde(default)]
     pub wheel: String,
+    #[serde(default)]
     pub nvidia: String,
+    /// The rest is for the packages of an image's base.
+    #[serde(default)]
+    pub keep: BTreeMap<String, Vec<String>>,
+    pub series: Option<Version>,
+    pub licence: Option<String>,
 }
 
 static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
     yaml_serde::from_str(include_str!("../../manifests/components.yaml")).expect("the built-in components are valid")
 });
 
-/// A part of the toolkit that can be asked for by name.
+/// A part of the toolkit, which can be asked for by name, or of an image's base, which can't.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Component(usize);
 
 impl Component {
+    /// Those of the toolkit.
     pub fn all() -> impl Iterator<Item = Self> {
+        Self::with_base().filter(|component| !component.is_base())
+    }
+
+    pub fn with_base() -> impl Iterator<Item = Self> {
         (0..DEFINITIONS.len()).map(Self)
+    }
+
+    pub fn is_base(self) -> bool {
+        !self.definition().keep.is_empty()
+    }
+
+    pub fn is_glibc(self) -> bool {
+        self.name() == "glibc"
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::with_base().find(|component| component.name().eq_ignore_ascii_case(name))
     }
 
     pub fn definition(self) -> &'static Definition {
@@ -87,6 +114,7 @@ serde_as_text!(Component);
 #[serde(deny_unknown_fields)]
 pub struct Package {
     pub arch: Arch,
+    #[serde(deserialize_with = "any_component")]
     pub component: Component,
     pub version: Version,
     pub source: Source,
@@ -113,19 +141,25 @@ impl Package {
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-+".contains(&byte))
     }
 
-    /// The least and the likely disk space for its libraries. No source states it; these are the ratios of real packages.
+    /// A low and a high estimate of the disk space for its libraries. No source states it; these are the ratios of real packages.
     pub fn disk_estimate(&self) -> (u64, u64) {
-        let (least, likely) = match self.source {
-            Source::CondaForge => (1.5, 2.0),
-            Source::Wheels => (1.2, 1.5),
+        let (low, high) = match self.source {
+            Source::CondaForge => (1.5, 2.4),
+            Source::Wheels => (1.2, 1.7),
             Source::Nvidia => (0.5, 1.2),
         };
-        ((self.size as f64 * least) as u64, (self.size as f64 * likely) as u64)
+        ((self.size as f64 * low) as u64, (self.size as f64 * high) as u64)
     }
 
     pub fn total_size<'a>(packages: impl IntoIterator<Item = &'a Self>) -> u64 {
         packages.into_iter().fold(0, |total, package| total.saturating_add(package.size))
     }
+}
+
+fn any_component<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Component, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    Component::named(&name)
+        .ok_or_else(|| serde::de::Error::custom(format!("`{name}` isn't a component that this cudapin knows")))
 }
 
 fn file<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {

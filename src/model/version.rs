@@ -171,10 +171,8 @@ impl FromStr for CudaRange {
                 Ok(Self { requirement, text: clauses.join(",") })
             }
             _ => {
-                let guess = guess_cuda(&squeezed).map(|guess| format!("did you mean `{guess}`? ")).unwrap_or_default();
-                Err(format!(
-                    "`{input}` isn't a CUDA version or range; {guess}(like 12, 12.4, 12.4.1 or \">=12.2,<13\")"
-                ))
+                let guess = crate::util::text::did_you_mean(guess_cuda(&squeezed));
+                Err(format!("`{input}` isn't a CUDA version or range{guess} (like 12, 12.4, 12.4.1 or \">=12.2,<13\")"))
             }
         }
     }

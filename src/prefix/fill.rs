@@ -30,21 +30,26 @@ pub struct Needs {
 }
 
 impl Filler<'_> {
-    fn look_up(&self, selection: &Selection) -> Vec<Option<Entry>> {
-        selection.packages.iter().map(|package| self.store.find(package, self.depth)).collect()
+    fn look_up(&self, packages: &[Package]) -> Vec<Option<Entry>> {
+        packages.iter().map(|package| self.store.find(package, self.depth)).collect()
     }
 
     pub fn needs(&self, selection: &Selection) -> Needs {
-        let found = self.look_up(selection);
+        let found = self.look_up(&selection.packages);
         let sizes =
             selection.packages.iter().zip(&found).map(|(package, entry)| {
                 entry.as_ref().map_or(package.disk_estimate().1, |entry| entry.contents.bytes())
             });
         Needs {
-            download_bytes: Package::total_size(missing(selection, &found)),
+            download_bytes: Package::total_size(missing(&selection.packages, &found)),
             disk_bytes: sizes.fold(0, u64::saturating_add),
             files: FILES_PER_PREFIX + FILES_PER_PACKAGE * selection.packages.len() as u64,
         }
+    }
+
+    /// For a dry run: fails if an archive is known to be out of reach.
+    pub fn check_available(&self, selection: &Selection) -> Result<()> {
+        self.fetcher.check_available(&missing(&selection.packages, &self.look_up(&selection.packages)))
     }
 
     /// `companion` prepares a file that must change together with the prefix. Returns false, without calling it, when
@@ -59,37 +64,42 @@ impl Filler<'_> {
         let Some(_turn) = prefix.take_turn(done)? else { return Ok(false) };
         let _claim = self.store.claim(&selection.packages);
         self.store.remember(prefix.path());
-        let mut found = self.look_up(selection);
-        let wanted = missing(selection, &found);
-        self.fetcher.check_available(&wanted)?;
-        self.check_room(prefix, selection, &found)?;
-        if !wanted.is_empty() {
-            self.store.add(self.fetcher, &wanted, self.depth)?;
-            found = selection.packages.iter().map(|package| self.store.find(package, Depth::Sizes)).collect();
-        }
-        let vanished =
-            || Error::failed("a package was removed from the cache during the install").hint("Run the command again.");
-        let entries: Vec<Entry> = found.into_iter().collect::<Option<_>>().ok_or_else(vanished)?;
+        let entries =
+            self.gather(&selection.packages, (!prefix.generation(&selection.id()).is_dir()).then_some(prefix))?;
         prefix.publish(&Tree::new(selection, &entries), self.depth, companion()?)?;
         Ok(true)
     }
 
+    /// The packages' entries, fetched if need be. The caller holds a claim on them. `prefix` is where they will go.
+    pub fn gather(&self, packages: &[Package], prefix: Option<&Prefix>) -> Result<Vec<Entry>> {
+        let mut found = self.look_up(packages);
+        let wanted = missing(packages, &found);
+        self.fetcher.check_available(&wanted)?;
+        self.check_room(prefix, &wanted, &found)?;
+        if !wanted.is_empty() {
+            self.store.add(self.fetcher, &wanted, self.depth)?;
+            found = packages.iter().map(|package| self.store.find(package, Depth::Sizes)).collect();
+        }
+        let vanished =
+            || Error::failed("a package was removed from the cache while it was in use").hint("Run the command again.");
+        found.into_iter().collect::<Option<_>>().ok_or_else(vanished)
+    }
+
     /// Refuses only what can't fit at the low estimate. A quota, which no call reports, shows when it's reached.
-    fn check_room(&self, prefix: &Prefix, selection: &Selection, found: &[Option<Entry>]) -> Result<()> {
-        let wanted = missing(selection, found);
+    fn check_room(&self, prefix: Option<&Prefix>, wanted: &[&Package], found: &[Option<Entry>]) -> Result<()> {
         let unpacked = wanted.iter().map(|package| package.disk_estimate().0).fold(0, u64::saturating_add);
         let downloads = wanted.iter().filter(|package| self.fetcher.is_remote(package));
         let largest_download =
             downloads.map(|package| package.size.saturating_sub(self.store.partial_bytes(package))).max().unwrap_or(0);
-        let (Some(cache), Some(target)) = (Volume::of(self.store.root()), Volume::of(&prefix.real_path())) else {
+        let Some(cache) = Volume::of(self.store.root()) else {
             return Ok(());
         };
         let files = FILES_PER_PACKAGE * wanted.len() as u64;
         let advise = |error: Error| error.hint(MAKE_ROOM);
         cache.check_room(self.store.root(), unpacked.saturating_add(largest_download), files).map_err(advise)?;
-        if prefix.generation(&selection.id()).is_dir() {
+        let Some((prefix, target)) = prefix.and_then(|prefix| Some((prefix, Volume::of(&prefix.real_path())?))) else {
             return Ok(());
-        }
+        };
         let apart = cache.device != target.device;
         let copied = found
             .iter()
@@ -103,6 +113,6 @@ impl Filler<'_> {
     }
 }
 
-fn missing<'a>(selection: &'a Selection, found: &[Option<Entry>]) -> Vec<&'a Package> {
-    selection.packages.iter().zip(found).filter(|(_, entry)| entry.is_none()).map(|(package, _)| package).collect()
+fn missing<'a>(packages: &'a [Package], found: &[Option<Entry>]) -> Vec<&'a Package> {
+    packages.iter().zip(found).filter(|(_, entry)| entry.is_none()).map(|(package, _)| package).collect()
 }

@@ -18,12 +18,12 @@ use std::path::{Path, PathBuf};
 
 pub use fill::{Filler, Needs};
 pub use manifest::{Manifest, Selection};
+pub use tree::{Item, Tree};
 pub use verify::Finding;
 
 use crate::disk::{self, Lease, Scratch};
 use crate::error::{Error, Result};
 use crate::store::Depth;
-use crate::ui;
 
 const MARKER: &str = ".cudapin-prefix";
 const GENERATIONS: &str = "generations";
@@ -60,18 +60,19 @@ impl Prefix {
     }
 
     pub fn state(&self) -> State {
+        let purged = |name: &std::ffi::OsString| name == GENERATIONS && disk::walk(&self.path.join(name)).is_empty();
         // Listed before the marker is looked for, since another install writes the marker first.
         let listing = std::fs::read_dir(&self.path).map(|entries| {
             entries
                 .flatten()
                 .map(|entry| entry.file_name())
-                .all(|name| name == LEASE || name == "lost+found" || Scratch::is_scratch(&name))
+                .all(|name| purged(&name) || name == LEASE || name == "lost+found" || Scratch::is_scratch(&name))
         });
         match listing {
             // A scratch purge takes old files, the marker among them, and may leave only links or only folders.
             _ if self.path.join(MARKER).exists() || self.current_id().is_some() => State::Ours,
+            Ok(true) if self.path.join(GENERATIONS).is_dir() => State::Ours,
             Ok(true) => State::Empty,
-            Ok(false) if self.path.join(GENERATIONS).is_dir() && disk::walk(&self.path).is_empty() => State::Ours,
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => State::Absent,
             _ => State::Foreign,
         }
@@ -134,8 +135,8 @@ impl Prefix {
         } else {
             self.path.join(LEASE)
         };
-        let waiting = || ui::note(format_args!("Waiting for another cudapin that is changing {}", self.path.display()));
-        let lease = Lease::acquire(&path, done, waiting)
+        let work = &format!("changing {}", self.path.display());
+        let lease = Lease::acquire(&path, done, work)
             .map_err(|error| Error::from(error).at(format_args!("can't change {}", self.path.display())))?;
         if lease.is_some() {
             disk::sweep(&self.parent());

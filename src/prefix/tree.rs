@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::manifest::{MANIFEST, Manifest, Selection};
+use super::{CURRENT, GENERATIONS, Prefix};
 use crate::model::Blake3;
-use crate::store::{Contents, Entry, FileRecord};
+use crate::store::{Contents, Entry, FileRecord, is_executable};
 use crate::{disk, ui};
 
 enum Origin {
@@ -35,7 +36,36 @@ pub enum Method {
     Copy,
 }
 
+/// One thing in a prefix, for writing the prefix somewhere other than a folder.
+pub enum Item {
+    Stored { path: PathBuf, size: u64, executable: bool },
+    Text(String),
+    Link(String),
+}
+
 impl Tree {
+    /// A whole prefix with this as its one generation.
+    pub fn items(&self) -> Vec<(String, Item)> {
+        let (generation, contents) =
+            (format!("{GENERATIONS}/{}", self.manifest.selection.id()), &self.manifest.contents);
+        let inside = self.paths().map(|name| {
+            let item = match (self.origins.get(name), contents.links.get(name)) {
+                (Some(Origin::Stored { path, .. }), _) => Item::Stored {
+                    path: path.clone(),
+                    size: contents.files[name].size,
+                    executable: is_executable(name),
+                },
+                (Some(Origin::Generated(text)), _) => Item::Text(text.clone()),
+                (None, Some(target)) => Item::Link(target.clone()),
+                (None, None) => Item::Text(self.manifest.to_json()),
+            };
+            (format!("{generation}/{name}"), item)
+        });
+        let top =
+            self.manifest.top_level().into_iter().map(|name| (name.to_owned(), Item::Link(Prefix::top_target(name))));
+        inside.chain(top).chain([(CURRENT.to_owned(), Item::Link(generation.clone()))]).collect()
+    }
+
     /// Stamps the entries, since they are about to be used.
     pub fn new(selection: &Selection, entries: &[Entry]) -> Self {
         let (mut contents, mut origins) = (Contents::default(), BTreeMap::new());

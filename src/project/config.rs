@@ -15,7 +15,7 @@ use crate::util::yaml::{self, Document, Keys, List};
 
 pub const CONFIG_FILE: &str = "cudapin.yaml";
 const FORMAT: u32 = 1;
-const KEYS: &[&str] = &["version", "cuda", "with", "without", "source", "prefer", "targets", "prefix"];
+const KEYS: &[&str] = &["version", "cuda", "with", "without", "source", "prefer", "targets", "prefix", "image"];
 
 #[derive(Default, Deserialize)]
 pub struct Config {
@@ -26,8 +26,9 @@ pub struct Config {
     pub prefer: Option<Prefer>,
     pub targets: Option<List<TargetEntry>>,
     pub prefix: Option<PathBuf>,
+    pub image: Option<super::ImageSettings>,
     #[serde(rename = "version")]
-    _version: Option<u32>,
+    _version: Option<crate::model::Version>,
     /// For errors about `cuda` that show only once the catalog is read.
     #[serde(skip)]
     pub cuda_line: usize,
@@ -44,13 +45,12 @@ impl Config {
         let text = text::read(path, yaml::MAX_BYTES)?;
         let document = Document::new(path, &text)?;
         document.check_version(FORMAT)?;
-        let mut config = document.parse::<Option<Root>>()?.map(|root| root.0).unwrap_or_default();
+        let mut config =
+            document.parse::<Option<Root>>().map_err(point_to_targets)?.map(|root| root.0).unwrap_or_default();
         config.cuda_line = text.lines().position(|line| line.to_lowercase().starts_with("cuda")).unwrap_or(0) + 1;
-        if config
-            .prefix
-            .as_ref()
-            .is_some_and(|prefix| prefix.to_string_lossy().starts_with('$') || prefix.as_os_str().is_empty())
-        {
+        if config.prefix.as_ref().is_some_and(|prefix| {
+            prefix.iter().any(|part| part.as_encoded_bytes().starts_with(b"$")) || prefix.as_os_str().is_empty()
+        }) {
             return Err(Error::usage("`prefix` must be a path, and variables in it aren't expanded")
                 .at(path.display())
                 .hint("Write the path out, start it with ~, or set CUDAPIN_PREFIX."));
@@ -59,23 +59,23 @@ impl Config {
     }
 }
 
+/// These are flags of their own, so they are easily taken for keys at the top.
+fn point_to_targets(error: Error) -> Error {
+    let misplaced = ["driver", "gpu", "gpus", "glibc", "arch"]
+        .iter()
+        .any(|key| error.message.contains(&format!("unknown key `{key}`")));
+    if misplaced && error.message.contains("prefix") {
+        error.hint("Put it in a target: `targets: [{driver: 550, gpus: [a100]}]`.")
+    } else {
+        error
+    }
+}
+
 struct Root(Config);
 
 impl<'de> Deserialize<'de> for Root {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Mapping;
-        impl<'de> Visitor<'de> for Mapping {
-            type Value = Config;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("lines like `cuda: \"12\"`, with a space after the colon")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Config, A::Error> {
-                Keys { map, known: KEYS }.into_struct()
-            }
-        }
-        deserializer.deserialize_map(Mapping).map(Self)
+        Keys::read(deserializer, KEYS, "lines like `cuda: \"12\"`, with a space after the colon").map(Self)
     }
 }
 
@@ -99,7 +99,7 @@ impl<'de> Deserialize<'de> for TargetEntry {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<TargetEntry, A::Error> {
-                Reading::from_map(map).map(TargetEntry::Stated)
+                Reading::deserialize(de::value::MapAccessDeserializer::new(map)).map(TargetEntry::Stated)
             }
         }
         deserializer.deserialize_any(Either)

@@ -1,11 +1,12 @@
 //! `cudapin.lock`. It holds no address, absolute path or time, and needs no catalog to install.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::model::{Arch, Compatibility, Package, ReleaseVersion, Request, Target, named_enum};
+use crate::model::{Arch, Blob, Compatibility, Package, ReleaseVersion, Request, Target, Version, named_enum};
 use crate::util::text;
 use crate::util::yaml::{self, Document};
 
@@ -34,6 +35,23 @@ pub struct Lock {
     pub probed: Vec<Field>,
     pub targets: Vec<Target>,
     pub packages: Vec<Package>,
+    /// Only `image` and `fetch --image` change this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<BasePin>,
+}
+
+/// The base of an image, pinned.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BasePin {
+    /// `default`, a `docker://` reference, or the name alone of a local file or folder.
+    pub base: String,
+    /// Of the default base.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<Package>,
+    /// For each architecture, a registry's manifest or a local file. A folder has none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub digests: BTreeMap<Arch, Blob>,
 }
 
 impl Lock {
@@ -45,7 +63,7 @@ impl Lock {
     ) -> Self {
         packages.sort();
         let super::Wanted { request, targets, probed } = wanted;
-        Self { version: FORMAT, cuda, compatibility, request, probed, targets, packages }
+        Self { version: FORMAT, cuda, compatibility, request, probed, targets, packages, image: None }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -77,6 +95,16 @@ impl Lock {
             }
         }
         Ok(())
+    }
+
+    /// The glibc that the packages need, where it's above a target's. Only `image` locks so: an image brings its own.
+    pub fn glibc_beyond_targets(&self) -> Option<&Version> {
+        let beyond = |package: &&Package| {
+            self.targets
+                .iter()
+                .any(|target| target.arch == package.arch && package.glibc.as_ref() > Some(&target.glibc))
+        };
+        self.packages.iter().filter(beyond).filter_map(|package| package.glibc.as_ref()).max()
     }
 
     pub fn to_yaml(&self) -> String {

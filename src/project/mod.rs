@@ -1,13 +1,15 @@
 //! A project: a folder with `cudapin.yaml`, `cudapin.lock`, or both.
 
 mod config;
+mod image;
 mod lock;
 mod settings;
 
 use std::path::{Path, PathBuf};
 
 pub use config::{CONFIG_FILE, Config};
-pub use lock::{LOCK_FILE, Lock};
+pub use image::{Copy, ImageSettings};
+pub use lock::{BasePin, LOCK_FILE, Lock};
 pub use settings::{Choices, Settings, Wanted};
 
 use crate::error::{Error, Result};

@@ -91,7 +91,7 @@ impl Wanted {
         pairs
             .into_iter()
             .filter(|(_, old, new)| old != new)
-            .map(|(name, old, new)| format!("{name}: `{old}` is now `{new}`"))
+            .map(|(name, old, new)| format!("{name} changed from `{old}` to `{new}`"))
             .collect()
     }
 }
@@ -160,7 +160,7 @@ impl Settings<'_> {
         let flags = self.choices;
         let mut named = Vec::new();
         for path in &flags.target {
-            named.extend(read_usable(&self.process.absolute(path))?);
+            named.extend(read_usable(&self.process.input(path))?);
         }
         let configured = self.project.config.as_ref().and_then(|config| config.targets.as_ref());
         for entry in configured.iter().flat_map(|list| &list.0).filter(|_| flags.target.is_empty()) {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::catalog::{HARDWARE, Release};
+use crate::catalog::{HARDWARE, Release, is_jetson};
 use crate::model::{
     Arch, Compatibility, Component, CudaRange, CudaVersion, Gpu, Package, ReleaseVersion, Request, Source, Target,
     Version,
@@ -76,14 +76,16 @@ impl Assessment {
             let targets: Vec<&Target> = targets.iter().filter(|target| target.arch == arch).collect();
             this.select(release, request, arch, &targets);
         }
+        // One glibc is enough to name: the newest that is needed.
+        let glibc_of = |obstacle: &Obstacle| obstacle.glibc_needed().cloned();
+        let worst = this.obstacles.iter().rev().max_by_key(|obstacle| glibc_of(obstacle)).cloned();
+        this.obstacles.retain(|obstacle| obstacle.glibc_needed().is_none() || Some(obstacle) == worst.as_ref());
         this.obstacles = text::unique(this.obstacles);
         this
     }
 
     fn select(&mut self, release: &Release, request: &Request, arch: Arch, targets: &[&Target]) {
-        let capabilities = targets.iter().flat_map(|target| &target.gpus).filter_map(|gpu| gpu.capability);
-        let boards: Vec<bool> =
-            capabilities.map(|capability| HARDWARE.family(capability).is_some_and(|family| family.jetson)).collect();
+        let boards: Vec<bool> = targets.iter().flat_map(|target| &target.gpus).map(is_jetson).collect();
         let jetson = arch == Arch::Aarch64 && release.cuda.series.major < 13 && boards.contains(&true);
         if jetson && boards.contains(&false) {
             self.obstacles.push(Obstacle::JetsonAndServer);
@@ -170,6 +172,10 @@ pub fn gpu_obstacle(series: CudaVersion, gpu: &Gpu) -> Option<Obstacle> {
 }
 
 impl Obstacle {
+    pub fn glibc_needed(&self) -> Option<&Version> {
+        if let Self::Glibc { needs, .. } = self { Some(needs) } else { None }
+    }
+
     /// Ends the sentence "the newest that ...".
     pub fn as_limit(&self, native: bool) -> String {
         match self {

@@ -50,7 +50,7 @@ pub fn explain(catalog: &Catalog, request: &Request, targets: &[Target], all: &[
 }
 
 /// A GPU can't be changed, a driver can by an admin, and the rest by the user.
-fn distance(assessment: &Assessment) -> (u32, i64) {
+fn distance(assessment: &Assessment) -> (u32, u32, bool) {
     let weight = |obstacle: &Obstacle| match obstacle {
         Obstacle::GpuDropped { .. } | Obstacle::GpuTooNew { .. } => 100,
         Obstacle::Driver { .. } => 10,
@@ -58,7 +58,11 @@ fn distance(assessment: &Assessment) -> (u32, i64) {
     };
     // Among releases that are too new for the driver, the oldest major asks the least.
     let too_new = assessment.obstacles.iter().any(|obstacle| matches!(obstacle, Obstacle::Driver { .. }));
-    (assessment.obstacles.iter().map(weight).sum(), if too_new { assessment.cuda.series.major.into() } else { 0 })
+    (
+        assessment.obstacles.iter().map(weight).sum(),
+        if too_new { assessment.cuda.series.major } else { 0 },
+        assessment.newer_than.is_some(),
+    )
 }
 
 fn way_out(obstacle: &Obstacle, request: &Request) -> Option<String> {
@@ -68,7 +72,7 @@ fn way_out(obstacle: &Obstacle, request: &Request) -> Option<String> {
         }
         Obstacle::Glibc { needs, .. } => {
             format!(
-                "A container image brings its own glibc: install with --glibc {needs}, and run in an image that has it, under `apptainer exec --nv`."
+                "An image brings its own glibc, {needs} or later: with no lock yet, run `cudapin image -o app.sif` with the same flags."
             )
         }
         Obstacle::Missing { component, .. } if request.source.len() == Source::ALL.len() => {

@@ -9,7 +9,7 @@ pub use assess::{Assessment, driver_fit, gpu_obstacle};
 
 use assess::Obstacle;
 
-use crate::catalog::{Catalog, HARDWARE};
+use crate::catalog::{Catalog, HARDWARE, is_jetson};
 use crate::error::{Error, Result};
 use crate::model::{Compatibility, Package, Prefer, ReleaseVersion, Request, Target};
 use crate::util::text;
@@ -110,6 +110,7 @@ pub fn warnings(cuda: ReleaseVersion, compatibility: Compatibility, targets: &[T
                 target.driver_name()
             ));
         }
+        warnings.extend(contradictions(target));
         for gpu in &target.gpus {
             match gpu.capability {
                 None => {
@@ -125,4 +126,27 @@ pub fn warnings(cuda: ReleaseVersion, compatibility: Compatibility, targets: &[T
         }
     }
     text::unique(warnings)
+}
+
+/// Signs that a target was written down wrongly. No choice of release can help with these.
+fn contradictions(target: &Target) -> Vec<String> {
+    let (mut found, name) = (Vec::new(), target.driver_name());
+    let numbered_as_usual =
+        target.driver.as_ref().filter(|driver| !HARDWARE.is_newer_driver(driver) && !target.gpus.iter().any(is_jetson));
+    if let Some(usual) =
+        numbered_as_usual.and_then(|driver| HARDWARE.cuda_for_driver(driver)).filter(|usual| Some(*usual) < target.cuda)
+    {
+        found.push(format!(
+            "The target has {name}, but that driver runs only {usual} by itself. A target's `cuda` is what its driver reports; to ask for a release, use --cuda."
+        ));
+    }
+    for (gpu, family) in target.gpus.iter().filter_map(|gpu| Some((gpu, HARDWARE.family(gpu.capability?)?))) {
+        if target.cuda.is_some_and(|cuda| Some(cuda) < family.first) {
+            found.push(format!("{gpu} came out after {name}, which can't drive it. Check the target."));
+        }
+        if let Some(last) = family.last_driver.filter(|last| target.cuda > HARDWARE.cuda_for_branch(*last)) {
+            found.push(format!("The last driver for {gpu} is {last}, and the target has {name}. Check the target."));
+        }
+    }
+    found
 }

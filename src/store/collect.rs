@@ -72,7 +72,7 @@ impl<'a> Collector<'a> {
     pub fn add_file(&mut self, path: Inner, reader: &mut impl BufRead) -> Result<(), Trouble> {
         let Some(destination) = layout::destination(self.package, &path) else { return Ok(()) };
         if !self.contents.files.contains_key(&destination) {
-            let record = write(&self.root.join(&destination), destination.starts_with("lib/"), reader)?;
+            let record = write(&self.root.join(&destination), layout::is_executable(&destination), reader)?;
             self.contents.files.insert(destination.clone(), record);
         }
         self.placed.insert(path, destination);
@@ -120,12 +120,14 @@ impl<'a> Collector<'a> {
                 None => {}
             }
         }
-        for (name, file) in names {
-            if let Some(file) = file
-                .strip_prefix("lib/")
-                .filter(|_| name.starts_with("lib/") && !self.contents.files.contains_key(&name))
+        if self.contents.files.is_empty() {
+            return Err(damaged("it has none of the files that are wanted from it"));
+        }
+        for (name, file) in names.into_iter().filter(|(name, _)| !self.contents.files.contains_key(name)) {
+            if let Some((_, target)) =
+                file.rsplit_once('/').filter(|(folder, _)| Path::new(&name).parent() == Some(Path::new(folder)))
             {
-                self.contents.links.entry(name).or_insert_with(|| file.to_owned());
+                self.contents.links.entry(name).or_insert_with(|| target.to_owned());
             }
         }
         Ok(self.contents)

@@ -7,13 +7,23 @@ const RULES: u32 = 1;
 
 /// Names an archive together with the files selected from it.
 pub fn key(package: &Package) -> String {
+    let definition = package.component.definition();
     let selection =
-        format!("{RULES} {} {} {:?}", package.source, package.component, package.component.definition().libraries);
+        format!("{RULES} {} {} {:?} {:?}", package.source, definition.name, definition.libraries, definition.keep);
     format!("{}-{}", package.sha256, Sha256::of(selection).short())
 }
 
 /// Where a path in the archive goes, if it's kept.
 pub fn destination(package: &Package, path: &[String]) -> Option<String> {
+    if package.component.is_base() {
+        let (whole, options) =
+            (path.join("/"), glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() });
+        let matches =
+            |pattern: &String| glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches_with(&whole, options));
+        let (folder, _) =
+            package.component.definition().keep.iter().find(|(_, patterns)| patterns.iter().any(matches))?;
+        return Some(format!("{folder}/{}", path.last()?));
+    }
     let path: Vec<&str> = path.iter().map(String::as_str).collect();
     let in_toolkit = match (package.source, &path[..]) {
         (Source::CondaForge, ["info", "licenses", name]) | (Source::Nvidia, [_, name]) => {
@@ -33,6 +43,11 @@ pub fn destination(package: &Package, path: &[String]) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// Whether a kept file is code.
+pub fn is_executable(destination: &str) -> bool {
+    matches!(destination.rsplit('/').nth(1), Some("lib" | "lib64" | "bin"))
 }
 
 fn licence(package: &Package, name: &str) -> Option<String> {

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! v1/store/<key>/       entries
+//! v1/blobs/             the manifests and layers of images' bases
 //! v1/partial/<sha256>   downloads to resume
 //! v1/work/              leases, packages being unpacked, and the keys that running installs use
 //! v1/prefixes/          links to the prefixes filled from here, for `cache prune`
@@ -20,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 pub use contents::{Contents, Depth, Fault, FileRecord, check_link};
 pub use entry::Entry;
-pub use layout::{is_name_of, key};
+pub use layout::{is_executable, is_name_of, key};
 pub use prune::Pruner;
 
 use collect::Trouble;
@@ -52,6 +53,11 @@ impl Store {
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// Our own folder of blobs, then the sites'.
+    pub fn blob_folders(&self) -> Vec<PathBuf> {
+        std::iter::once(&self.root).chain(&self.sites).map(|root| root.join("blobs")).collect()
     }
 
     pub fn catalog_path(&self) -> PathBuf {
@@ -119,9 +125,9 @@ impl Store {
         }
         fetcher.for_each(packages, |package, connections| {
             let path = self.work().join(format!("{}.lease", package.sha256));
-            let waiting = || ui::note(format_args!("Waiting for another cudapin that is fetching {}", package.file));
+            let work = &format!("fetching {}", package.file);
             // While waiting, only the lease is watched: looking at a damaged entry means hashing it.
-            let lease = Lease::acquire(&path, || fetcher.is_called_off(), waiting).map_err(unwritable)?;
+            let lease = Lease::acquire(&path, || fetcher.is_called_off(), work).map_err(unwritable)?;
             if lease.is_none() || self.find(package, depth).is_some() {
                 return Ok(());
             }
@@ -151,7 +157,7 @@ impl Store {
             }
         });
         let unpacked = if streamable {
-            fetched?.consumed
+            fetched?
         } else {
             let (archive, staging) = (fetcher.fetch_whole(package, &partial, connections)?, stage()?);
             Unpacker::new(package, &Entry::files_in(staging.path()))

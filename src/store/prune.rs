@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use super::{IN_USE, PRUNE_LEASE, Store};
 use crate::disk::{self, Lease, Scratch};
 use crate::error::Result;
-use crate::ui;
 
 /// While it lives, installs that start wait before they look at the store.
 pub struct Pruner<'a> {
@@ -32,7 +31,7 @@ impl<'a> Pruner<'a> {
         let mut lease = None;
         if !dry_run && store.root.is_dir() {
             fs_err::create_dir_all(&work)?;
-            lease = Lease::acquire(&work.join(PRUNE_LEASE), || false, || ui::note("Waiting for another prune"))?;
+            lease = Lease::acquire(&work.join(PRUNE_LEASE), || false, "pruning the cache")?;
         }
         let claims: Vec<String> = disk::live_in(&work)
             .iter()
@@ -67,6 +66,12 @@ impl<'a> Pruner<'a> {
         scratch.chain(leases.chain(downloads).map(|(path, _)| path)).collect()
     }
 
+    /// The layers of images' bases, which no prefix uses. Any claim may be an image's, so it spares them all.
+    pub fn blobs(&self) -> Option<PathBuf> {
+        Some(self.store.blob_folders().swap_remove(0))
+            .filter(|folder| folder.exists() && !self.has_installs_under_way())
+    }
+
     /// The entries that neither an install in progress nor `keep` names, each with a description.
     pub fn unused(&self, keep: &BTreeSet<String>) -> Vec<(PathBuf, String)> {
         let entries =
@@ -75,7 +80,10 @@ impl<'a> Pruner<'a> {
             .map(|(key, entry)| {
                 (
                     self.store.entry_folder(&key),
-                    entry.map_or_else(|| "a damaged package".to_owned(), |entry| entry.package.file),
+                    entry.map_or_else(
+                        || "a damaged package".to_owned(),
+                        |entry| format!("the unpacked {}", entry.package.file),
+                    ),
                 )
             })
             .collect()

@@ -7,6 +7,7 @@ use std::path::Path;
 use crate::error::{Error, Result};
 
 /// Reads an input file of at most `limit` bytes. A byte-order mark picks the encoding; UTF-8 is the default.
+/// Every kind of line end becomes `\n`.
 pub fn read(path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
@@ -16,7 +17,7 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
         let message = format!("{} is over the limit of {} for this kind of file", path.display(), size(limit));
         return Err(Error::usage(message).hint("Check that it's the file you meant."));
     }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The candidate that `word` is most likely a slip for.
@@ -37,14 +38,20 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(.., candidate)| candidate)
 }
 
+/// Continues a sentence, if there is a guess.
+pub fn did_you_mean(guess: Option<impl Display>) -> String {
+    guess.map(|guess| format!("; did you mean `{guess}`?")).unwrap_or_default()
+}
+
 /// Finds `word` among `choices` in any letter case, or says what it might have meant.
 pub fn choose(kind: &str, word: &str, choices: &[&str]) -> Result<usize, String> {
     let word = word.trim();
     choices.iter().position(|choice| choice.eq_ignore_ascii_case(word)).ok_or_else(|| {
-        let guess = nearest(word, choices.iter().copied())
-            .map(|choice| format!("did you mean `{choice}`? "))
-            .unwrap_or_default();
-        format!("unknown {kind} `{word}`; {guess}(one of: {})", choices.join(", "))
+        format!(
+            "unknown {kind} `{word}`{} (one of: {})",
+            did_you_mean(nearest(word, choices.iter().copied())),
+            choices.join(", ")
+        )
     })
 }
 
@@ -56,6 +63,11 @@ pub fn size(bytes: u64) -> String {
         1_048_576..1_073_741_824 => format!("{:.0} MiB", value / 1_048_576.0),
         _ => format!("{:.1} GiB", value / 1_073_741_824.0),
     }
+}
+
+/// Quoted only if it needs to be, for a command that the user may paste.
+pub fn shell_word(text: &str) -> String {
+    shlex::try_quote(text).map_or_else(|_| text.to_owned(), Into::into)
 }
 
 pub fn count(number: usize, noun: &str) -> String {

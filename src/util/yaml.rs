@@ -33,6 +33,16 @@ impl<'a> Document<'a> {
         if let Some(line) = text.lines().position(|line| line.starts_with("<<<<<<< ")) {
             return Err(document.error(line + 1, "a merge conflict was left here").hint("Keep one side of it."));
         }
+        let is_odd = |line: &str| {
+            line.split('#').next().is_some_and(|code| {
+                code.contains(":\u{a0}") || code.trim_start_matches([' ', '-']).starts_with('\u{a0}')
+            })
+        };
+        if let Some(line) = text.lines().position(is_odd) {
+            return Err(document
+                .error(line + 1, "this line has a no-break space, as text pasted from a page does")
+                .hint("Type its spaces again."));
+        }
         document.check_depth()?;
         Ok(document)
     }
@@ -73,12 +83,11 @@ impl<'a> Document<'a> {
         #[derive(Deserialize)]
         struct Header {
             #[serde(alias = "Version", alias = "VERSION")]
-            version: u32,
+            version: String,
         }
-        match yaml_serde::from_str::<Header>(self.text) {
-            Ok(header) => check_format(self.path, header.version, known),
-            Err(_) => Ok(()),
-        }
+        let header = yaml_serde::from_str::<Header>(self.text).ok();
+        let version = header.and_then(|header| header.version.trim_end_matches(".0").parse().ok());
+        version.map_or(Ok(()), |version| check_format(self.path, version, known))
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
@@ -189,6 +198,29 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
 pub struct Keys<A> {
     pub map: A,
     pub known: &'static [&'static str],
+}
+
+impl Keys<()> {
+    /// Reads a struct from a mapping with these keys. `example` ends the sentence "expected ...".
+    pub fn read<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+        deserializer: D,
+        known: &'static [&'static str],
+        example: &'static str,
+    ) -> Result<T, D::Error> {
+        struct Mapping<T>(&'static [&'static str], &'static str, PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Mapping<T> {
+            type Value = T;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(self.1)
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+                Keys { map, known: self.0 }.into_struct()
+            }
+        }
+        deserializer.deserialize_map(Mapping(known, example, PhantomData))
+    }
 }
 
 impl<'de, A: MapAccess<'de>> Keys<A> {

@@ -47,6 +47,10 @@ fn a_slip_gets_its_line_and_a_suggestion() {
         let ran = lock_with(yaml.replace("a1000x0", "v1000")).1;
         ran.exits(2).says(&format!("cudapin.yaml:{line}:")).says(&said.replace("a1000x0", "did you mean `V100`"));
     }
+    lock_with("driver: 550").1.exits(2).says("Put it in a target");
+    lock_with("prefix: /scratch/$USER/cuda").1.exits(2).says("aren't expanded");
+    lock_with("cuda:\u{a0}12").1.exits(2).says("no-break space");
+    lock_with("version: '1'\ncuda: 12").1.ok();
     lock_with("cuda: 12\ncuda: 13").1.exits(2).says("duplicate");
     lock_with("version: 2\nfuture: 1").1.exits(2).says("newer than this cudapin");
 }

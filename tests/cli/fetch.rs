@@ -23,6 +23,7 @@ fn probe_there_fetch_here_and_install_with_no_connection() {
 fn all_that_is_missing_is_listed_at_once() {
     let world = World::new();
     world.run("install --driver 550 --offline").exits(1).says("3 archives missing").says("cudapin fetch --to");
+    world.run("install --driver 550 --offline --dry-run").exits(1).says("3 archives missing");
     let cudart = packages::find("conda-forge", "cudart");
     world.write(&format!("bundle/{}", cudart.file), &cudart.bytes);
     let ran = world.run("install --driver 550 --from bundle");

@@ -210,3 +210,19 @@ fn an_upgrade_keeps_what_flags_added_to_a_probe() {
 fn a_jetson_implies_its_architecture() {
     World::bare().run("lock --driver 12.6 --gpu orin --json").ok().prints("libcublas-linux-aarch64");
 }
+
+#[test]
+fn a_target_that_cannot_exist_is_pointed_out() {
+    lock("--driver 550 --gpu rtx5090").ok().says("can't drive it");
+    lock("--driver 580 --gpu k80").ok().says("last driver for K80 (sm_37) is 470");
+    lock("--driver 470 --gpu k80").ok().never("Check the target");
+    let world = World::bare();
+    world.write("cudapin.yaml", "targets: [{driver: 550, cuda: 13.0}]");
+    world.run("lock").ok().says("runs only 12.4 by itself");
+    World::bare().run("lock --driver 550 --gpu gh200 --json").ok().prints("aarch64").never("x86_64");
+}
+
+#[test]
+fn one_glibc_is_named_for_the_nearest_native_release() {
+    lock("--driver 550 --glibc 2.12").exits(1).says("The nearest, 12.4.1, needs glibc 2.17 for cudart, not 2.12\n");
+}

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::support::{World, doubles, packages::ARCH};
+use crate::support::{Run, World, doubles, packages::ARCH};
 
 const TABLE: &str = "\
 +---------------------------------------------------------------------------------------+
@@ -240,4 +240,46 @@ fn each_node_in_a_log_keeps_its_own_glibc() {
     let world = World::with_gpu();
     world.write("log", ["2.17", "2.34"].map(|glibc| world.run_with("MACHINE_GLIBC", glibc, "probe").stdout).concat());
     world.run("lock --target log").ok().prints("glibc 2.17").prints("glibc 2.34");
+}
+
+#[test]
+fn mixed_lines_go_to_the_node_of_their_label() {
+    let world = World::bare();
+    let node = |label: &str, driver: &str| {
+        TABLE.replace("535.183.01", driver).lines().map(|line| format!("{label}: {line}\n")).collect::<Vec<_>>()
+    };
+    let mixed = node("gpu01", "535.183.01")
+        .into_iter()
+        .zip(node("gpu02", "535.54.03"))
+        .map(|(a, b)| a + &b)
+        .collect::<String>();
+    world.write(
+        "log",
+        format!(
+            "gpu02: ldd (GNU libc) 2.34\n{mixed}gpu01: ldd (GNU libc) 2.17\ngpu01: Linux gpu01 5.14 aarch64 GNU/Linux"
+        ),
+    );
+    let targets = world.run("probe --json --target log").ok().json()["targets"].clone();
+    assert_eq!([&targets[0]["driver"], &targets[0]["glibc"], &targets[0]["arch"]], ["535.183.01", "2.17", "aarch64"]);
+    assert_eq!(
+        [&targets[1]["driver"], &targets[1]["glibc"], &targets[1]["gpus"][1]["capability"]],
+        ["535.54.03", "2.34", "8.6"]
+    );
+}
+
+#[test]
+fn a_dash_is_a_pipe() {
+    let world = World::with_gpu();
+    let mut shell = world.program("/bin/sh");
+    shell
+        .args(["-c", "\"$0\" probe -o - | \"$0\" lock --target -", crate::support::BINARY])
+        .ran()
+        .ok()
+        .prints("550.54.15");
+    assert!(!world.path("-").exists());
+}
+
+#[test]
+fn a_target_file_with_old_mac_line_ends() {
+    assert_eq!(read("version: 1\rtargets:\r- driver: 580.65.06\r  gpus: [v100]\r"), "580.65.06 13.0 7.0");
 }

@@ -61,14 +61,19 @@ fn damage_to_the_store_is_mended_too() {
 
 #[test]
 fn a_scratch_purge_is_mended_by_repair_or_by_install() {
-    for mend in ["verify --repair", "install --no-test"] {
+    for (mend, links_too) in [
+        ("verify --repair", false),
+        ("install --no-test", false),
+        ("verify --repair", true),
+        ("install --no-test", true),
+    ] {
         let world = World::new();
         world.run(INSTALL).ok();
-        // A purge takes regular files, and leaves links and folders.
+        // A purge takes regular files, perhaps links, and leaves folders.
         for root in [world.path(".cuda"), world.outside("cache")] {
             let paths = files_under(&root).into_iter().map(|name| root.join(name));
             paths
-                .filter(|path| path.symlink_metadata().unwrap().is_file())
+                .filter(|path| if path.is_symlink() { links_too } else { path.is_file() })
                 .for_each(|path| std::fs::remove_file(path).unwrap());
         }
         world.run("verify").exits(1).prints("missing");

@@ -59,8 +59,8 @@ pub fn read(http: &Http, root: &Address) -> Result<Found> {
 }
 
 fn package(subdir: &str, arch: Arch, folder: &str, file: &str, record: &Record) -> Option<Package> {
-    let component =
-        Component::all().find(|component| component.definition().conda.replace("{subdir}", subdir) == record.name)?;
+    let component = Component::with_base()
+        .find(|component| component.definition().conda.replace("{subdir}", subdir) == record.name)?;
     let glibc = record
         .depends
         .iter()
@@ -121,7 +121,7 @@ fn cuda_records<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(Strin
         }
 
         fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-            let names: Vec<&str> = Component::all().map(base_name).chain([METAPACKAGE]).collect();
+            let names: Vec<&str> = Component::with_base().map(base_name).chain([METAPACKAGE]).collect();
             let mut records = Vec::new();
             while let Some(file) = map.next_key::<String>()? {
                 if names.iter().any(|name| file.starts_with(name)) {

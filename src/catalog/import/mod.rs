@@ -34,7 +34,7 @@ pub struct Imported {
 pub fn import(http: &Http, sources: &Sources, wanted: &[Source], known: &Catalog, keep_known: bool) -> Imported {
     let mut recipes: BTreeMap<ReleaseVersion, Recipe> =
         known.releases().iter().map(|release| (release.cuda, recipe_of(release))).collect();
-    let known_packages = || known.releases().iter().flat_map(|release| &release.packages);
+    let known_packages = || known.releases().iter().flat_map(|release| &release.packages).chain(&known.base);
     let (mut packages, mut failures) = (Vec::new(), Vec::new());
     // NVIDIA's manifests define the releases, so they go first and are believed over the others.
     for source in [Source::Nvidia, Source::Wheels, Source::CondaForge] {
@@ -72,7 +72,22 @@ pub fn import(http: &Http, sources: &Sources, wanted: &[Source], known: &Catalog
         let own = packages.iter().filter(|package| recipe.get(&package.component) == Some(&package.version));
         Release { cuda, packages: own.map(|package| with_glibc(package, cuda, &packages)).collect() }
     });
-    Imported { catalog: Catalog::new(releases.collect()), failures }
+    Imported { catalog: Catalog::new(releases.collect(), base_packages(&packages)), failures }
+}
+
+/// Every usable glibc, and of each other part the newest that runs on all of them.
+fn base_packages(packages: &[Package]) -> Vec<Package> {
+    let (glibcs, parts): (Vec<_>, Vec<_>) =
+        packages.iter().filter(|package| package.component.is_base()).partition(|package| package.component.is_glibc());
+    let usable = parts.into_iter().filter(|package| {
+        let series = package.component.definition().series.as_ref();
+        series.is_none_or(|series| package.version.parts().starts_with(series.parts()))
+            && package.glibc.as_ref().is_none_or(|needs| *needs <= HARDWARE.oldest_glibc)
+    });
+    // The packages are in order of version, so the newest is the one that stays in the map.
+    let newest: BTreeMap<_, _> = usable.map(|package| ((package.arch, package.component), package)).collect();
+    let glibcs = glibcs.into_iter().filter(|package| package.version >= HARDWARE.oldest_glibc);
+    glibcs.chain(newest.into_values()).map(|package| Package { glibc: None, ..package.clone() }).collect()
 }
 
 fn recipe_of(release: &Release) -> Recipe {

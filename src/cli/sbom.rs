@@ -1,0 +1,32 @@
+//! `cudapin sbom`
+
+use super::Context;
+use crate::error::{Error, Exit, Result};
+use crate::model::Arch;
+use crate::project::LOCK_FILE;
+use crate::{image, ui};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which of the lock's architectures [default: this machine's, or the only one]
+    #[arg(long, value_name = "A")]
+    arch: Option<Arch>,
+    /// It's always JSON
+    #[arg(long, hide = true)]
+    json: bool,
+}
+
+pub fn run(context: &Context, args: &Args) -> Result<Exit> {
+    let project = context.project()?;
+    let absent = || {
+        Error::failed(format!("there is no {LOCK_FILE} in {}", project.root.display()))
+            .hint("Run `cudapin lock` first.")
+    };
+    let lock = project.read_lock()?.ok_or_else(absent)?;
+    let arch = args.arch.unwrap_or_else(|| lock.install_arch());
+    if !lock.architectures().contains(&arch) {
+        return Err(Error::usage(format!("{LOCK_FILE} has nothing for {arch}")));
+    }
+    ui::result(image::sbom(&lock, arch))?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,235 @@
+//! A container registry: its token login, its manifests, and its blobs.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use base64::Engine;
+use oci_spec::distribution::Reference;
+
+use super::address::{Address, Login};
+use super::http::Failure;
+use super::{Fetcher, Item};
+use crate::disk::{self, Lease};
+use crate::error::{Error, Result};
+use crate::model::{Blob, Sha256};
+use crate::process::Process;
+use crate::util::text;
+
+const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
+
+pub struct Registry<'a> {
+    fetcher: &'a Fetcher,
+    process: &'a Process,
+    reference: Reference,
+    /// Where blobs are kept: ours, then any that are only read.
+    folders: Vec<PathBuf>,
+    /// The repository's address, once it's known to answer, with the login that it took.
+    repository: Mutex<Option<Address>>,
+}
+
+impl<'a> Registry<'a> {
+    pub fn new(fetcher: &'a Fetcher, process: &'a Process, reference: &str, folders: Vec<PathBuf>) -> Result<Self> {
+        // The text isn't repeated, in case it holds a password.
+        let reference = reference.parse().map_err(|error| {
+            Error::usage(format!("the base isn't a valid docker:// reference: {error}"))
+                .hint("Write it like docker://ubuntu:24.04, in lower case and with no login.")
+        })?;
+        Ok(Self { fetcher, process, reference, folders, repository: Mutex::new(None) })
+    }
+
+    /// The name that Docker and Apptainer take for one manifest of this repository.
+    pub fn pinned_name(&self, manifest: &Blob) -> String {
+        format!("{}/{}@sha256:{}", self.reference.registry(), self.reference.repository(), manifest.sha256)
+    }
+
+    /// What the reference's tag or digest names now: a manifest, or an index of them.
+    pub fn resolve(&self) -> Result<Blob> {
+        let digest = self.reference.digest();
+        let bytes = self.manifest(digest.or(self.reference.tag()).unwrap_or("latest"))?;
+        let blob = Blob::of(&bytes);
+        if digest.is_some_and(|digest| digest != format!("sha256:{}", blob.sha256)) {
+            return Err(Error::failed("the registry's manifest doesn't have the digest that the base names"));
+        }
+        self.keep(&blob, &bytes).map(|_| blob)
+    }
+
+    fn keep(&self, blob: &Blob, bytes: &[u8]) -> Result<PathBuf> {
+        let path = self.folders[0].join(blob.file_name());
+        fs_err::create_dir_all(&self.folders[0])?;
+        disk::replace(&path, bytes)?;
+        Ok(path)
+    }
+
+    /// A verified copy in the cache, or in the local folder of `--from`.
+    pub fn at_hand(&self, blob: &Blob) -> Option<PathBuf> {
+        let folders = self.folders.iter().cloned().chain(self.fetcher.from.as_ref().and_then(Address::local));
+        folders.map(|folder| folder.join(blob.file_name())).find(|path| blob.is_at(path))
+    }
+
+    /// Whether what isn't at hand can be fetched.
+    pub fn is_reachable(&self) -> bool {
+        !self.fetcher.offline && self.fetcher.from.as_ref().is_none_or(|from| from.local().is_none())
+    }
+
+    pub fn get(&self, blob: &Blob, is_manifest: bool) -> Result<PathBuf> {
+        if let Some(path) = self.at_hand(blob) {
+            return Ok(path);
+        }
+        let (file, digest) = (blob.file_name(), format!("sha256:{}", blob.sha256));
+        let address = match &self.fetcher.from {
+            _ if !self.is_reachable() => return Err(Self::missing(&[*blob])),
+            Some(folder) => folder.child(&file),
+            None if is_manifest => {
+                let bytes = Some(self.manifest(&digest)?).filter(|bytes| Sha256::of(bytes) == blob.sha256);
+                return self.keep(
+                    blob,
+                    &bytes.ok_or_else(|| {
+                        Error::failed(format!("the registry's manifest {digest} has the wrong SHA-256"))
+                    })?,
+                );
+            }
+            None => self.authorized(&format!("blobs/{digest}"))?,
+        };
+        fs_err::create_dir_all(&self.folders[0])?;
+        let (path, partial) = (self.folders[0].join(&file), self.folders[0].join(format!("{file}.part")));
+        let _turn = Lease::acquire(&partial.with_extension("lease"), || false, &format!("fetching {file}"))?;
+        if !blob.is_at(&path) {
+            let item = Item {
+                label: "base",
+                file: &format!("the base's blob {}", blob.sha256.short()),
+                size: blob.size,
+                sha256: blob.sha256,
+                address,
+            };
+            fs_err::rename(
+                self.fetcher.transfer_whole(&item, &partial, 8, &|error| error.at("can't fetch the base"))?,
+                &path,
+            )?;
+        }
+        Ok(path)
+    }
+
+    pub fn missing(blobs: &[Blob]) -> Error {
+        let list =
+            text::join(blobs.iter().map(|blob| format!("\n  {} ({})", blob.file_name(), text::size(blob.size))), "");
+        Error::failed(format!("{} of the base missing here, and there is no connection to use:{list}", text::count(blobs.len(), "file")))
+            .hint("With this lock, run `cudapin fetch --image --to DIR` on a machine that has a connection. Then pass --from DIR here.")
+    }
+
+    fn manifest(&self, name: &str) -> Result<Vec<u8>> {
+        if self.fetcher.offline {
+            return Err(Error::failed("the lock doesn't pin this base yet, and --offline is set")
+                .hint("Run `cudapin fetch --image --to DIR` on a machine that has a connection."));
+        }
+        Ok(self.fetcher.http.read_remote(&self.authorized(&format!("manifests/{name}"))?, MANIFESTS).map_err(advise)?.0)
+    }
+
+    /// A path in the repository, with a login that works now. Tokens last only minutes, so it's tried each time.
+    fn authorized(&self, path: &str) -> Result<Address> {
+        let mut repository = self.address()?;
+        if let Err(Failure::Unauthorized(_, challenge)) =
+            self.fetcher.http.get(&repository.child(path), (reqwest::header::RANGE, "bytes=0-0"))
+        {
+            repository = repository.clone().with_login(self.log_in(&repository, &challenge).map_err(advise)?);
+            self.repository.lock().into_iter().for_each(|mut known| *known = Some(repository.clone()));
+        }
+        Ok(repository.child(path))
+    }
+
+    /// As with Docker, only a registry on this machine may be plain HTTP.
+    fn address(&self) -> Result<Address> {
+        if let Some(known) = self.repository.lock().ok().and_then(|known| known.clone()) {
+            return Ok(known);
+        }
+        let root = |scheme: &str| {
+            Address::folder(&format!("{scheme}://{}/v2", self.reference.resolve_registry()), self.process)
+        };
+        let secure = root("https")?;
+        let is_local = secure.url().host_str().is_some_and(|host| {
+            host == "localhost" || host.parse::<std::net::Ipv4Addr>().is_ok_and(|ip| ip.is_loopback())
+        });
+        let answers = |root: &Address| {
+            matches!(
+                self.fetcher.http.get(root, (reqwest::header::ACCEPT, "*/*")),
+                Ok(_) | Err(Failure::Unauthorized(..))
+            )
+        };
+        let address = Some(root("http")?)
+            .filter(|plain| is_local && answers(plain))
+            .unwrap_or(secure)
+            .child(self.reference.repository());
+        self.repository.lock().into_iter().for_each(|mut known| *known = Some(address.clone()));
+        Ok(address)
+    }
+
+    /// Answers `Basic` with the saved login, and `Bearer` with a token from the service that the registry names.
+    fn log_in(&self, repository: &Address, challenge: &str) -> Result<Option<Login>, Failure> {
+        let saved = self.saved_login().or_else(|| self.fetcher.http.saved_login(repository));
+        let parameter = |name: &str| Some(challenge.split_once(&format!("{name}=\""))?.1.split_once('"')?.0);
+        let Some(realm) = parameter("realm").filter(|_| challenge.to_lowercase().starts_with("bearer")) else {
+            return Ok(saved);
+        };
+        let mut url = repository.follow(realm)?.url().clone();
+        let scope = format!("repository:{}:pull", self.reference.repository());
+        url.query_pairs_mut()
+            .extend_pairs(parameter("service").map(|service| ("service", service)))
+            .append_pair("scope", &scope);
+        let service = repository.follow(url.as_str())?.with_login(saved);
+        let answer: serde_json::Value =
+            serde_json::from_slice(&self.fetcher.http.read_remote(&service, "application/json")?.0).unwrap_or_default();
+        let token = answer["token"]
+            .as_str()
+            .or(answer["access_token"].as_str())
+            .ok_or_else(|| Error::failed(format!("{service} gave no token")))?;
+        Ok(Some(Login::Token(token.to_owned())))
+    }
+
+    /// From Apptainer's variables, or from what `docker login` and its kin have saved.
+    fn saved_login(&self) -> Option<Login> {
+        let process = self.process;
+        let variables = |tool| {
+            Some(Login::Password(
+                process.text(&format!("{tool}_DOCKER_USERNAME"))?,
+                process.text(&format!("{tool}_DOCKER_PASSWORD"))?,
+            ))
+        };
+        let in_home = |name: &str| process.home().map(|home| home.join(name));
+        let files = [
+            process.path("REGISTRY_AUTH_FILE"),
+            in_home(".apptainer/docker-config.json"),
+            in_home(".singularity/docker-config.json"),
+            process.path("XDG_RUNTIME_DIR").map(|folder| folder.join("containers/auth.json")),
+            process.path("DOCKER_CONFIG").or_else(|| in_home(".docker")).map(|folder| folder.join("config.json")),
+        ];
+        ["APPTAINER", "SINGULARITY"]
+            .into_iter()
+            .find_map(variables)
+            .or_else(|| files.into_iter().flatten().find_map(|path| self.login_in(&path)))
+    }
+
+    fn login_in(&self, path: &Path) -> Option<Login> {
+        let file: serde_json::Value = serde_json::from_str(&text::read(path, 1 << 20).ok()?).ok()?;
+        let hosts = [self.reference.registry(), self.reference.resolve_registry()];
+        let is_ours = |key: &str| {
+            key.split("://").last().and_then(|rest| rest.split('/').next()).is_some_and(|host| hosts.contains(&host))
+        };
+        let encoded = file["auths"]
+            .as_object()?
+            .iter()
+            .filter(|(key, _)| is_ours(key))
+            .find_map(|(_, entry)| entry["auth"].as_str())?;
+        let pair = String::from_utf8(base64::engine::general_purpose::STANDARD.decode(encoded).ok()?).ok()?;
+        pair.split_once(':').map(|(user, password)| Login::Password(user.to_owned(), password.to_owned()))
+    }
+}
+
+fn advise(failure: Failure) -> Error {
+    match failure {
+        Failure::NotFound(error) => error.hint("Check the base's name and tag."),
+        Failure::Unauthorized(error, _) => Error::failed(error.message)
+            .hint("Check the base's name. If it's private, log in with `docker login` or `apptainer registry login`.")
+            .hint("Or set APPTAINER_DOCKER_USERNAME and APPTAINER_DOCKER_PASSWORD."),
+        other => other.into(),
+    }
+}

@@ -1,0 +1,137 @@
+//! Stacking an OCI image's layers.
+
+use std::ffi::OsStr;
+use std::io::{self, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::disk;
+use crate::error::{Error, Result};
+use crate::image::files::{Data, Files, Kind, Layer, Node};
+use crate::ui;
+use crate::util::text;
+
+const WHITEOUT: &[u8] = b".wh.";
+const OPAQUE: &[u8] = b".wh..wh..opq";
+/// Layers hold text and zeros, so they may grow far more than CUDA's packages do.
+const MAX_GROWTH: u64 = 200;
+const FREE_BYTES: u64 = 256 << 20;
+
+/// Writes out what `reader` gives, up to a bound that depends on how many bytes it's made from.
+pub fn spill(reader: impl Read, packed: u64, used: &mut u64, file: &mut fs_err::File) -> Result<u64> {
+    let limit = packed.saturating_mul(MAX_GROWTH).saturating_add(FREE_BYTES);
+    let length = io::copy(&mut reader.take((limit - *used).saturating_add(1)), file)?;
+    *used += length;
+    if *used > limit {
+        Err(Error::failed(format!("it unpacks to more than the limit of {} for its size", text::size(limit))))
+    } else {
+        Ok(length)
+    }
+}
+
+/// `data` as it is if it isn't compressed, or else unpacked into the file `spare`.
+pub fn decompress(data: Data, spare: &Path) -> Result<Data> {
+    let reader = || data.open().map(|reader| BufReader::with_capacity(256 * 1024, reader));
+    let decoder: Option<Box<dyn Read>> = match data.head(4)?[..] {
+        [0x1f, 0x8b, ..] => Some(Box::new(flate2::bufread::MultiGzDecoder::new(reader()?))),
+        [0x28, 0xb5, 0x2f, 0xfd] => Some(Box::new(zstd::Decoder::with_buffer(reader()?)?)),
+        _ => None,
+    };
+    let unpacked = decoder.map(|decoder| -> Result<Data> {
+        let mut file = fs_err::File::create(spare)?;
+        let length = spill(decoder, data.len(), &mut 0, &mut file)?;
+        disk::close(file)?;
+        Ok(Data::Slice { path: spare.to_owned(), offset: 0, length })
+    });
+    unpacked.unwrap_or(Ok(data))
+}
+
+pub enum Member {
+    Node(Node),
+    HardLink(PathBuf),
+    /// A device or pipe, which a runtime supplies by itself.
+    Special,
+}
+
+/// The entries of a plain tar, with its files left where they lie.
+pub fn members(tar: &Data) -> Result<Vec<(PathBuf, Member)>> {
+    let damaged = |error: io::Error| Error::failed(format!("it isn't a sound tar archive: {error}"));
+    let mut archive = tar::Archive::new(tar.open()?);
+    let mut members = Vec::new();
+    for entry in archive.entries_with_seek().map_err(damaged)? {
+        let entry = entry.map_err(damaged)?;
+        let as_path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
+        let (path, header) = (Path::new("/").join(as_path(&entry.path_bytes())), entry.header());
+        let target = || as_path(&entry.link_name_bytes().unwrap_or_default());
+        let number = |value: io::Result<u64>| value.ok().and_then(|value| u32::try_from(value).ok()).unwrap_or(0);
+        let node = |kind| {
+            let mode = header.mode().unwrap_or(0o644) & 0o7777;
+            Member::Node(Node {
+                kind,
+                layer: Layer::Base,
+                mode,
+                owner: (number(header.uid()), number(header.gid())),
+                modified: number(header.mtime()),
+            })
+        };
+        let member = match header.entry_type() {
+            tar::EntryType::Directory => node(Kind::Folder),
+            tar::EntryType::Symlink => node(Kind::Link(target())),
+            tar::EntryType::Link => Member::HardLink(target()),
+            tar::EntryType::Regular | tar::EntryType::Continuous => {
+                node(Kind::File(Arc::new(part(tar, entry.raw_file_position(), entry.size())?)))
+            }
+            tar::EntryType::GNUSparse => {
+                return Err(Error::failed(format!("{} is a sparse file, which images may not hold", path.display())));
+            }
+            tar::EntryType::XGlobalHeader => continue,
+            _ => Member::Special,
+        };
+        members.push((path, member));
+    }
+    Ok(members)
+}
+
+fn part(whole: &Data, start: u64, length: u64) -> Result<Data> {
+    match whole {
+        _ if start.saturating_add(length) > whole.len() => Err(Error::failed("it ends early")),
+        Data::Slice { path, offset, .. } => Ok(Data::Slice { path: path.clone(), offset: offset + start, length }),
+        Data::Bytes(bytes) => Ok(Data::Bytes(bytes[start as usize..][..length as usize].to_vec())),
+    }
+}
+
+pub fn apply(files: &mut Files, tar: &Data) -> Result<()> {
+    let is_whiteout = |path: &Path| path.file_name().is_some_and(|name| name.as_bytes().starts_with(WHITEOUT));
+    let (whiteouts, members): (Vec<_>, Vec<_>) = members(tar)?.into_iter().partition(|(path, _)| is_whiteout(path));
+    // A whiteout hides only what lower layers have, wherever it comes in its own.
+    for (path, _) in whiteouts {
+        let (folder, name) = (path.parent().unwrap_or(&path), path.file_name().unwrap_or_default().as_bytes());
+        match &name[WHITEOUT.len()..] {
+            _ if name == OPAQUE => files.empty(&files.place(folder)),
+            b"" | b"." | b".." => {}
+            hidden => files.remove(folder.join(OsStr::from_bytes(hidden))),
+        }
+    }
+    for (path, member) in members {
+        match member {
+            Member::Node(node) => files.put(path, node)?,
+            Member::HardLink(target) => {
+                let broken = || {
+                    Error::failed(format!(
+                        "{} is a hard link to {}, which isn't there",
+                        path.display(),
+                        target.display()
+                    ))
+                };
+                let node = files.entry(&target).filter(|node| !node.is_folder()).cloned().ok_or_else(broken)?;
+                files.put(path, node)?;
+            }
+            Member::Special => {
+                ui::detail(format_args!("Leaving out {}, which is a device or pipe", path.display()));
+                files.remove(path);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! What an image starts from, and pinning it in the lock.
+
+mod default;
+mod folder;
+mod layers;
+mod oci;
+mod sif;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub use default::{from_entries, newest_glibc, pin_default};
+pub use folder::add_folder;
+pub use oci::{blobs_of, pick_manifest};
+
+use super::files::{Data, Files};
+use crate::error::{Error, Result};
+use crate::fetch::Registry;
+use crate::model::{Arch, Blob, Sha256, Version};
+use crate::process::Process;
+
+pub const DEFAULT: &str = "default";
+const DOCKER: &str = "docker://";
+
+#[derive(Clone, PartialEq)]
+pub enum BaseSpec {
+    /// A small one from conda-forge's packages.
+    Default,
+    Docker(String),
+    /// An OCI archive, a SIF or a folder.
+    Local(PathBuf),
+}
+
+impl BaseSpec {
+    /// A path is relative to `folder`.
+    pub fn parse(text: &str, folder: &Path, process: &Process) -> Result<Self> {
+        if let Some(reference) = text.strip_prefix(DOCKER) {
+            return Ok(Self::Docker(reference.to_owned()));
+        }
+        let path = ["oci-archive:", "docker-archive:", "oci:"]
+            .iter()
+            .find_map(|prefix| text.strip_prefix(prefix))
+            .unwrap_or(text);
+        match process
+            .resolve(folder, Path::new(path.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(path)))
+        {
+            _ if text.eq_ignore_ascii_case(DEFAULT) => Ok(Self::Default),
+            path if path.exists() && !text.is_empty() => Ok(Self::Local(path)),
+            _ => Err(Error::usage(format!("the base `{text}` isn't a file or folder that exists"))
+                .hint("A base is docker://NAME:TAG, an OCI archive, a SIF, a folder, or `default`.")),
+        }
+    }
+
+    /// As the lock records it, which is never by a path.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Default => DEFAULT.to_owned(),
+            Self::Docker(reference) => format!("{DOCKER}{reference}"),
+            Self::Local(path) => format!("local:{}", path.file_name().unwrap_or_default().to_string_lossy()),
+        }
+    }
+}
+
+/// What a base says about running it.
+#[derive(Clone, Default)]
+pub struct Config {
+    pub env: BTreeMap<String, String>,
+    pub entrypoint: Vec<String>,
+    pub command: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    /// The rest of an OCI image's settings, such as its working folder.
+    pub other: serde_json::Map<String, serde_json::Value>,
+    /// `env` was read from the base's own scripts, which are still there and say it better.
+    pub from_scripts: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Base {
+    pub files: Files,
+    pub config: Config,
+}
+
+impl Base {
+    /// `scratch` is a folder for the unpacked layers, and must outlive the result.
+    pub fn from_registry(registry: &Registry<'_>, manifest: &Blob, arch: Arch, scratch: &Path) -> Result<Self> {
+        oci::load(&|blob, is_manifest| Ok(Data::of_file(&registry.get(blob, is_manifest)?)?), manifest, arch, scratch)
+    }
+
+    pub fn from_path(path: &Path, arch: Arch, scratch: &Path) -> Result<Self> {
+        let loaded = if path.join("oci-layout").is_file() {
+            oci::from_layout(&|name| Data::of_file(&path.join(name)).ok(), arch, scratch)
+        } else if path.is_dir() {
+            let mut files = Files::default();
+            add_folder(&mut files, path, Path::new("/"), super::files::Layer::Base)
+                .map(|()| sif::with_its_scripts(files))
+        } else {
+            let data = Data::of_file(path).map_err(|error| Error::usage(error.to_string()))?;
+            match sif::filesystem_in(&data) {
+                Ok(None) => oci::from_archive(path, arch, scratch),
+                Ok(Some(offset)) => sif::read(path, offset, scratch).map(sif::with_its_scripts),
+                Err(error) => Err(error),
+            }
+        };
+        loaded.map_err(|error| error.at(format_args!("the base {}", path.display())))
+    }
+}
+
+/// A folder has no hash.
+pub fn digest_of(path: &Path) -> Result<Option<Blob>> {
+    let metadata = fs_err::metadata(path)?;
+    Ok(metadata
+        .is_file()
+        .then(|| Sha256::of_file(path))
+        .transpose()?
+        .map(|sha256| Blob { sha256, size: metadata.len() }))
+}
+
+/// Where a base keeps its C library, which is a folder that its loader always searches, and that library's version.
+pub fn glibc_in(files: &Files, arch: Arch) -> Result<(PathBuf, Version)> {
+    let folders = super::loader::default_folders(arch);
+    let libc = folders.iter().find_map(|folder| {
+        let data = files.data(folder.join("libc.so.6"))?;
+        (crate::elf::needs(data.open().ok()?)?.arch == Some(arch)).then_some((files.resolve(folder), data))
+    });
+    let Some((folder, libc)) = libc else {
+        let musl = files
+            .iter()
+            .any(|(path, _)| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-musl-")));
+        let instead = if musl { ": it uses musl, on which NVIDIA's libraries don't load" } else { "" };
+        return Err(Error::failed(format!("the base has no glibc for {arch}{instead}"))
+            .hint("Use a base such as Debian, Ubuntu or Rocky Linux, or --base default."));
+    };
+    // The library prints this line when it's run.
+    let text = String::from_utf8_lossy(&libc.head(64 << 20)?).into_owned();
+    let version = text.split("release version ").skip(1).find_map(|rest| {
+        let numbers: Vec<&str> = rest.splitn(3, |c: char| !c.is_ascii_digit()).take(2).collect();
+        Version::parse_glibc(&numbers.join(".")).ok()
+    });
+    Ok((
+        folder,
+        version
+            .ok_or_else(|| Error::failed("the base's libc.so.6 doesn't state its version").hint("Use another base."))?,
+    ))
+}

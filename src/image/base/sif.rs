@@ -1,0 +1,95 @@
+//! A SIF or a bare squashfs as a base, and what Apptainer's scripts in a base say about it.
+
+use std::collections::BTreeMap;
+use std::io::BufReader;
+use std::path::Path;
+use std::sync::Arc;
+
+use backhand::{FilesystemReader, InnerNode};
+
+use super::{Base, Config, layers};
+use crate::disk;
+use crate::error::{Error, Result};
+use crate::image::files::{Data, Files, Kind, Layer, Node};
+use crate::image::write::sif;
+
+/// Where the squashfs starts. Nothing for another kind of file.
+pub fn filesystem_in(file: &Data) -> Result<Option<u64>> {
+    match file.head(1 << 20)? {
+        start if start.starts_with(b"hsqs") => Ok(Some(0)),
+        start if sif::is_sif(&start) => sif::primary_squashfs(&start).map(Some).ok_or_else(|| {
+            Error::failed("it has no plain squashfs partition")
+                .hint("Encrypted, ext3 and OCI-SIF images can't be bases. Use the docker:// image that it came from.")
+        }),
+        _ => Ok(None),
+    }
+}
+
+/// Unpacks every file's bytes, one after another, into one file in `scratch`.
+pub fn read(path: &Path, offset: u64, scratch: &Path) -> Result<Files> {
+    let damaged = |error| Error::failed(format!("its filesystem is damaged or cut short: {error}"));
+    let source = std::fs::File::open(path)?;
+    let packed = source.metadata()?.len();
+    let filesystem = FilesystemReader::from_reader_with_offset(BufReader::new(source), offset).map_err(damaged)?;
+    let spare = scratch.join("filesystem");
+    let (mut files, mut file, mut used) = (Files::default(), fs_err::File::create(&spare)?, 0);
+    // Hard links and duplicates share their blocks, and are unpacked once.
+    let mut seen = BTreeMap::new();
+    for node in filesystem.files() {
+        let header = &node.header;
+        let kind = match &node.inner {
+            InnerNode::Dir(_) => Kind::Folder,
+            InnerNode::Symlink(link) => Kind::Link(link.link.clone()),
+            InnerNode::File(inner) => {
+                let identity = (inner.blocks_start(), inner.frag_index(), inner.block_offset(), inner.file_len());
+                let whole = (identity, header.permissions, header.uid, header.gid, header.mtime);
+                if let std::collections::btree_map::Entry::Vacant(slot) = seen.entry(whole) {
+                    let offset = used;
+                    let length = layers::spill(filesystem.file(inner).reader(), packed, &mut used, &mut file)?;
+                    slot.insert(Arc::new(Data::Slice { path: spare.clone(), offset, length }));
+                }
+                Kind::File(Arc::clone(&seen[&whole]))
+            }
+            _ => continue,
+        };
+        let mode = u32::from(header.permissions) & 0o7777;
+        files.put(
+            &node.fullpath,
+            Node { kind, layer: Layer::Base, mode, owner: (header.uid, header.gid), modified: header.mtime },
+        )?;
+    }
+    disk::close(file)?;
+    Ok(files)
+}
+
+/// A SIF keeps these scripts as they are. An OCI image can't run them, so their plain assignments are read out.
+pub fn with_its_scripts(files: Files) -> Base {
+    let mut config = Config { from_scripts: true, ..Config::default() };
+    for script in ["10-docker2singularity.sh", "90-environment.sh", "91-environment.sh"] {
+        for line in files.read(format!("/.singularity.d/env/{script}")).lines() {
+            config.env.extend(assignment(line, &config.env));
+        }
+    }
+    config.labels = serde_json::from_str(&files.read("/.singularity.d/labels.json")).unwrap_or_default();
+    config.entrypoint.extend(Some("/.singularity.d/runscript".to_owned()).filter(|path| files.data(path).is_some()));
+    Base { files, config }
+}
+
+/// `export NAME=value`, where the value may use earlier variables, or be Apptainer's `"${NAME:-"value"}"`.
+fn assignment(line: &str, earlier: &BTreeMap<String, String>) -> Option<(String, String)> {
+    let (name, value) = line.trim().trim_end_matches(';').strip_prefix("export ")?.split_once('=')?;
+    let value =
+        value.strip_prefix(&format!("\"${{{name}:-")).and_then(|rest| rest.strip_suffix("}\"")).unwrap_or(value);
+    let word = shlex::split(value)?.into_iter().next().unwrap_or_default();
+    if value.starts_with('\'') {
+        return Some((name.to_owned(), word));
+    }
+    let variable = regex_lite::Regex::new(r"\$(?:\{(\w+)\}|(\w+))").expect("a valid pattern");
+    let expanded = variable.replace_all(&word, |found: &regex_lite::Captures<'_>| {
+        match found.get(1).or(found.get(2)).map_or("", |name| name.as_str()) {
+            "PATH" if !earlier.contains_key("PATH") => crate::image::DEFAULT_PATH.to_owned(),
+            name => earlier.get(name).cloned().unwrap_or_default(),
+        }
+    });
+    (!expanded.contains(['$', '`']) && !word.contains("$_cudapin")).then(|| (name.to_owned(), expanded.into_owned()))
+}

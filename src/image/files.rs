@@ -1,0 +1,274 @@
+//! An image's filesystem as a plain value. Nothing is unpacked: a file is a reference to bytes that lie somewhere else.
+//!
+//! Paths and links are resolved within this value, so no path in a base can reach the machine that builds.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+
+const MAX_LINK_HOPS: usize = 40;
+const MAX_NAME: usize = 255;
+const MAX_NODES: usize = 5_000_000;
+
+#[derive(Clone, Debug)]
+pub enum Data {
+    Bytes(Vec<u8>),
+    Slice { path: PathBuf, offset: u64, length: u64 },
+}
+
+impl Data {
+    pub fn of_file(path: &Path) -> io::Result<Self> {
+        Ok(Self::Slice { path: path.to_owned(), offset: 0, length: fs_err::File::open(path)?.metadata()?.len() })
+    }
+
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::Slice { length, .. } => *length,
+        }
+    }
+
+    pub fn open(&self) -> io::Result<Reader<'_>> {
+        let file = if let Self::Slice { path, .. } = self { Some(fs_err::File::open(path)?) } else { None };
+        Ok(Reader { data: self, file, position: 0 })
+    }
+
+    /// Up to `limit` bytes from the start.
+    pub fn head(&self, limit: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open()?.take(limit).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Adds `length` bytes from `offset` to the end of `buffer`.
+    pub fn append_to(&self, buffer: &mut Vec<u8>, offset: u64, length: usize) -> io::Result<()> {
+        let (mut reader, start) = (self.open()?, buffer.len());
+        reader.position = offset;
+        buffer.resize(start + length, 0);
+        reader.read_exact(&mut buffer[start..])
+    }
+}
+
+pub struct Reader<'a> {
+    data: &'a Data,
+    file: Option<fs_err::File>,
+    position: u64,
+}
+
+impl Read for Reader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.data.len().saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        let length = match (self.data, &self.file) {
+            _ if wanted == 0 => 0,
+            (Data::Slice { offset, path, .. }, Some(file)) => {
+                match file.file().read_at(&mut buffer[..wanted], offset + self.position) {
+                    Ok(0) => {
+                        return Err(io::Error::other(format!(
+                            "{} ends early, or changed while it was read",
+                            path.display()
+                        )));
+                    }
+                    read => read.map_err(|error| {
+                        io::Error::new(error.kind(), format!("can't read {}: {error}", path.display()))
+                    })?,
+                }
+            }
+            (Data::Bytes(bytes), _) => (&bytes[self.position as usize..]).read(buffer)?,
+            (Data::Slice { .. }, None) => 0,
+        };
+        self.position += length as u64;
+        Ok(length)
+    }
+}
+
+impl Seek for Reader<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(distance) => self.position.checked_add_signed(distance),
+            SeekFrom::End(distance) => self.data.len().checked_add_signed(distance),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Folder,
+    /// Nodes that share one `Data` are hard links to each other.
+    File(Arc<Data>),
+    Link(PathBuf),
+}
+
+/// In the order in which they are stacked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Layer {
+    Base,
+    Cuda,
+    /// The lock, cudapin, the scripts and the user's files.
+    App,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub kind: Kind,
+    pub layer: Layer,
+    pub mode: u32,
+    pub owner: (u32, u32),
+    pub modified: u32,
+}
+
+impl Node {
+    /// Owned by root and dated 1970, so that it's the same whoever builds it, and whenever.
+    pub fn new(kind: Kind, layer: Layer, mode: u32) -> Self {
+        Self { kind, layer, mode, owner: (0, 0), modified: 0 }
+    }
+
+    pub fn folder(layer: Layer) -> Self {
+        Self::new(Kind::Folder, layer, 0o755)
+    }
+
+    pub fn file(data: Data, executable: bool, layer: Layer) -> Self {
+        Self::new(Kind::File(Arc::new(data)), layer, if executable { 0o755 } else { 0o644 })
+    }
+
+    pub fn text(text: impl Into<Vec<u8>>, layer: Layer) -> Self {
+        let bytes = text.into();
+        let is_script = bytes.starts_with(b"#!");
+        Self::file(Data::Bytes(bytes), is_script, layer)
+    }
+
+    pub fn link(target: impl Into<PathBuf>, layer: Layer) -> Self {
+        Self::new(Kind::Link(target.into()), layer, 0o777)
+    }
+
+    pub fn is_folder(&self) -> bool {
+        matches!(self.kind, Kind::Folder)
+    }
+}
+
+/// Keys are absolute. Their order puts each folder just before what it holds.
+#[derive(Clone)]
+pub struct Files(BTreeMap<PathBuf, Node>);
+
+impl Default for Files {
+    fn default() -> Self {
+        Self(BTreeMap::from([("/".into(), Node::folder(Layer::Base))]))
+    }
+}
+
+impl Files {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&Path, &Node)> {
+        self.0.iter().map(|(path, node)| (path.as_path(), node))
+    }
+
+    /// Everything below a resolved path.
+    pub fn under<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Node)> {
+        let after = self.0.range::<Path, _>((std::ops::Bound::Excluded(folder), std::ops::Bound::Unbounded));
+        after.map(|(path, node)| (path.as_path(), node)).take_while(move |(path, _)| path.starts_with(folder))
+    }
+
+    /// `path` with every link followed, as in the running image. What it names need not exist.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        let (mut resolved, mut hops) = (PathBuf::from("/"), 0);
+        let mut rest: Vec<Component<'_>> = path.as_ref().components().rev().collect();
+        while let Some(part) = rest.pop() {
+            match part {
+                Component::RootDir => resolved = "/".into(),
+                Component::ParentDir => drop(resolved.pop()),
+                Component::Normal(name) => {
+                    resolved.push(name);
+                    if let Some(Node { kind: Kind::Link(target), .. }) =
+                        self.0.get(&resolved).filter(|_| hops < MAX_LINK_HOPS)
+                    {
+                        hops += 1;
+                        resolved.pop();
+                        rest.extend(target.components().rev());
+                    }
+                }
+                Component::CurDir | Component::Prefix(_) => {}
+            }
+        }
+        resolved
+    }
+
+    /// `path` with the links in its folders followed, and not one at its end.
+    pub fn place(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        path.parent()
+            .zip(path.file_name())
+            .map_or_else(|| self.resolve(path), |(parent, name)| self.resolve(parent).join(name))
+    }
+
+    pub fn get(&self, path: impl AsRef<Path>) -> Option<&Node> {
+        self.0.get(&self.resolve(path))
+    }
+
+    /// What is at the path itself, which may be a link.
+    pub fn entry(&self, path: impl AsRef<Path>) -> Option<&Node> {
+        self.0.get(&self.place(path))
+    }
+
+    pub fn data(&self, path: impl AsRef<Path>) -> Option<&Data> {
+        if let Kind::File(data) = &self.get(path)?.kind { Some(data) } else { None }
+    }
+
+    /// The start of a small text file. Empty if there is none.
+    pub fn read(&self, path: impl AsRef<Path>) -> String {
+        String::from_utf8_lossy(&self.data(path).and_then(|data| data.head(1 << 20).ok()).unwrap_or_default())
+            .into_owned()
+    }
+
+    /// Replaces what is there, but a folder put on a folder keeps its contents. Missing parents are made.
+    pub fn put(&mut self, path: impl AsRef<Path>, node: Node) -> Result<()> {
+        let path = self.place(path);
+        let refuse = |why: &str| Err(Error::failed(format!("{} can't be put in the image: {why}", path.display())));
+        if self.0.len() > MAX_NODES || path.iter().any(|name| name.len() > MAX_NAME) {
+            return refuse(&format!("the limits are {MAX_NODES} files, and {MAX_NAME} bytes in a name"));
+        }
+        for parent in path.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
+            if !self.0.entry(parent.to_owned()).or_insert_with(|| Node::folder(node.layer)).is_folder() {
+                return refuse(&format!("{} isn't a folder", parent.display()));
+            }
+        }
+        match path.parent() {
+            _ if node.is_folder() => {}
+            Some(_) => self.remove(&path),
+            None => return refuse("the root must be a folder"),
+        }
+        self.0.insert(path, node);
+        Ok(())
+    }
+
+    /// Leaves alone whatever is there already.
+    pub fn put_if_absent(&mut self, path: impl AsRef<Path>, node: Node) -> Result<()> {
+        if self.entry(&path).is_some() { Ok(()) } else { self.put(path, node) }
+    }
+
+    pub fn remove(&mut self, path: impl AsRef<Path>) {
+        let path = self.place(path);
+        self.empty(&path);
+        if path.parent().is_some() {
+            self.0.remove(&path);
+        }
+    }
+
+    /// Removes everything below a resolved path.
+    pub fn empty(&mut self, folder: &Path) {
+        for path in self.under(folder).map(|(path, _)| path.to_owned()).collect::<Vec<_>>() {
+            self.0.remove(&path);
+        }
+    }
+
+    /// The nodes of some layers, with the folders that lead to them.
+    pub fn only(&self, layers: &[Layer]) -> Self {
+        let wanted =
+            self.iter().filter(|(_, node)| layers.contains(&node.layer)).flat_map(|(path, _)| path.ancestors());
+        Self(wanted.chain([Path::new("/")]).map(|path| (path.to_owned(), self.0[path].clone())).collect())
+    }
+}

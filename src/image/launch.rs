@@ -1,0 +1,165 @@
+//! How an image starts: Apptainer's scripts, or an OCI image's settings. The user's text is quoted wherever it goes.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::files::{Kind, Layer, Node};
+use super::{DEFAULT_PATH, Image, PREFIX};
+use crate::activate::{self, Environment, LIBRARY_PATH, quote};
+use crate::error::Result;
+use crate::model::{Compatibility, CudaVersion};
+use crate::process::Process;
+use crate::util::text;
+
+const SCRIPTS: &str = "/.singularity.d";
+const APPTAINER_DRIVER: &str = "/.singularity.d/libs";
+/// Where Kubernetes device plugins mount the driver. NVIDIA's own runtime uses the loader's default folders.
+const KUBERNETES_DRIVER: [&str; 2] = ["/usr/local/nvidia/lib", "/usr/local/nvidia/lib64"];
+/// Sites with no overlay filesystem can bind only over what exists.
+const MOUNT_FOLDERS: [&str; 9] =
+    [APPTAINER_DRIVER, "/dev", "/proc", "/sys", "/tmp", "/var/tmp", "/home", "/root", "/usr/bin"];
+const MOUNT_FILES: [&str; 5] = ["passwd", "group", "hosts", "resolv.conf", "localtime"];
+const OUR_PART: &str = "# Added by cudapin.\n";
+
+fn exports<'a>(variables: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
+    let is_name = |name: &str| {
+        name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            && !name.starts_with(|c: char| c.is_ascii_digit())
+            && !name.is_empty()
+    };
+    text::join(
+        variables
+            .into_iter()
+            .filter(|(name, _)| is_name(name))
+            .map(|(name, value)| format!("export {name}={}\n", quote(value))),
+        "",
+    )
+}
+
+fn words(words: &[String]) -> String {
+    text::join(words.iter().map(|word| quote(word) + " "), "")
+}
+
+impl Image {
+    fn labels(&self) -> BTreeMap<String, String> {
+        let ours =
+            [("cudapin.cuda", self.lock.cuda.to_string()), ("cudapin.version", env!("CARGO_PKG_VERSION").to_owned())];
+        self.base
+            .labels
+            .clone()
+            .into_iter()
+            .chain(ours.map(|(name, value)| (name.to_owned(), value)))
+            .chain(self.settings.labels.clone())
+            .collect()
+    }
+
+    /// The user's library path goes behind ours, and their other variables have the last word.
+    fn environment_script(&self) -> String {
+        let (path, others): (Vec<_>, Vec<_>) = self.settings.env.iter().partition(|(name, _)| *name == LIBRARY_PATH);
+        let ours = activate::posix(&Environment::in_image(Path::new(PREFIX), &[APPTAINER_DRIVER]));
+        format!("{OUR_PART}{}{ours}\n{}", exports(path), exports(others))
+    }
+
+    /// As with Docker, arguments replace a base's command and follow its entrypoint.
+    fn runscript(&self) -> String {
+        let (entrypoint, command) =
+            self.settings.run.as_ref().map_or((&self.base.entrypoint, &self.base.command[..]), |run| (run, &[]));
+        let default =
+            if command.is_empty() { String::new() } else { format!("[ $# -gt 0 ] || set -- {}\n", words(command)) };
+        format!("#!/bin/sh\n{default}exec {}\"$@\"\n", words(entrypoint))
+    }
+
+    fn put_script(&mut self, name: &str, text: impl Into<Vec<u8>>) -> Result<()> {
+        self.files.put(format!("{SCRIPTS}/{name}"), Node::text(text, Layer::App))
+    }
+
+    pub(super) fn add_mount_points(&mut self) -> Result<()> {
+        for folder in MOUNT_FOLDERS {
+            let mode = if folder.ends_with("/tmp") { 0o1777 } else { 0o755 };
+            self.files.put_if_absent(folder, Node::new(Kind::Folder, Layer::Base, mode))?;
+        }
+        MOUNT_FILES
+            .iter()
+            .try_for_each(|name| self.files.put_if_absent(format!("/etc/{name}"), Node::text("", Layer::Base)))
+    }
+
+    /// An OCI image has only this one, for when Apptainer converts it.
+    pub(super) fn add_test_script(&mut self) -> Result<()> {
+        self.put_script("test", include_str!("../../containers/test.sh"))
+    }
+
+    pub(super) fn add_apptainer_scripts(&mut self) -> Result<()> {
+        if !self.base.from_scripts {
+            self.put_script("env/10-docker2singularity.sh", format!("#!/bin/sh\n{}", exports(&self.base.env)))?;
+        }
+        let earlier = self.files.read(format!("{SCRIPTS}/env/90-environment.sh"));
+        let earlier = if earlier.is_empty() { "#!/bin/sh\n" } else { &earlier };
+        self.put_script("env/90-environment.sh", format!("{}\n{}", earlier.trim_end(), self.environment_script()))?;
+        self.files.put_if_absent(
+            format!("{SCRIPTS}/env/99-base.sh"),
+            Node::text(include_str!("../../containers/99-base.sh"), Layer::App),
+        )?;
+        if self.settings.run.is_some() || !self.base.from_scripts || self.base.entrypoint.is_empty() {
+            self.put_script("runscript", self.runscript())?;
+        }
+        self.files.put_if_absent(
+            format!("{SCRIPTS}/runscript.help"),
+            Node::text(include_str!("../../containers/help.txt"), Layer::App),
+        )?;
+        self.put_script("labels.json", serde_json::to_string_pretty(&self.labels()).expect("plain data") + "\n")?;
+        self.add_test_script()
+    }
+
+    /// An overlay leaves the image's own scripts alone, unless it's given a command.
+    pub(super) fn add_overlay_scripts(&mut self) -> Result<()> {
+        self.put_script("env/92-cuda.sh", format!("#!/bin/sh\n{}", self.environment_script()))?;
+        if self.settings.run.is_some() { self.put_script("runscript", self.runscript()) } else { Ok(()) }
+    }
+
+    /// What `apptainer inspect` shows.
+    pub(super) fn inspect_metadata(&self, definition: &str) -> String {
+        let script = |name: &str| self.files.read(format!("{SCRIPTS}/{name}"));
+        let environment = ["10-docker2singularity.sh", "90-environment.sh", "91-environment.sh"]
+            .map(|name| (format!("{SCRIPTS}/env/{name}"), script(&format!("env/{name}"))));
+        let environment: BTreeMap<_, _> = environment.into_iter().filter(|(_, text)| !text.is_empty()).collect();
+        let attributes = json!({
+            "labels": self.labels(), "environment": environment, "runscript": script("runscript"), "test": script("test"),
+            "helpfile": script("runscript.help"), "deffile": definition,
+        });
+        json!({"type": "container", "data": {"attributes": attributes}}).to_string()
+    }
+
+    /// The `config` of an OCI image.
+    pub(super) fn oci_settings(&self) -> Value {
+        let series = self.lock.cuda.series;
+        let oldest =
+            if self.lock.compatibility == Compatibility::Minor { CudaVersion { minor: 0, ..series } } else { series };
+        let mut env = self.base.env.clone();
+        for (name, value) in [
+            ("PATH", DEFAULT_PATH),
+            ("NVIDIA_VISIBLE_DEVICES", "all"),
+            ("NVIDIA_DRIVER_CAPABILITIES", "compute,utility"),
+        ] {
+            env.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+        }
+        env.extend([
+            ("NVIDIA_REQUIRE_CUDA".to_owned(), format!("cuda>={oldest}")),
+            ("CUDA_VERSION".to_owned(), self.lock.cuda.to_string()),
+        ]);
+        env.extend(self.settings.env.clone());
+        let ours = Environment::in_image(Path::new(PREFIX), &KUBERNETES_DRIVER).apply(&Process::with_variables(&env));
+        let ours = ours.into_iter().filter(|(name, _)| *name == LIBRARY_PATH || !self.settings.env.contains_key(*name));
+        env.extend(ours.map(|(name, value)| (name.to_owned(), value.to_string_lossy().into_owned())));
+
+        let mut settings = Value::Object(self.base.other.clone());
+        settings["Env"] = env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        settings["Labels"] = json!(self.labels());
+        (settings["Entrypoint"], settings["Cmd"]) = match &self.settings.run {
+            Some(run) => (json!(run), json!([])),
+            None => (json!(self.base.entrypoint), json!(self.base.command)),
+        };
+        settings
+    }
+}

@@ -1,0 +1,32 @@
+//! Container images, written directly. Nothing runs inside, so no root, namespace or container tool is needed.
+//!
+//! ```text
+//! base + prefix tree + the user's files -> Files -> launch scripts or settings -> a writer
+//! ```
+
+mod assemble;
+pub mod base;
+mod files;
+mod launch;
+mod loader;
+mod output;
+mod sbom;
+mod write;
+
+pub use assemble::{Additions, Image, Parts};
+pub use files::Data;
+pub use output::{Format, Output};
+pub use sbom::sbom;
+
+/// Holds the lock, the bill of materials, `bin/cudapin` and the prefix. `containers/test.sh` names it too.
+pub const HOME: &str = "/opt/cudapin";
+pub const PREFIX: &str = "/opt/cudapin/cuda";
+pub const CUDAPIN: &str = "/opt/cudapin/bin/cudapin";
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// A UUID of version 8, the one for those derived from content.
+fn uuid(hash: blake3::Hash) -> [u8; 16] {
+    let mut bytes: [u8; 16] = std::array::from_fn(|index| hash.as_bytes()[index]);
+    (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x80, bytes[8] & 0x3f | 0x80);
+    bytes
+}

@@ -1,0 +1,152 @@
+//! Writing an image to its file. It gets its name only once it's whole.
+
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+
+use fs_err::os::unix::fs::OpenOptionsExt;
+
+use super::Image;
+use super::files::Layer;
+use super::write::{oci, recipe, sif, squashfs};
+use crate::disk::{self, Replacement, Scratch};
+use crate::error::{Error, Result};
+use crate::model::named_enum;
+
+named_enum!(Format, "format", {
+    Sif = "sif",
+    Oci = "oci",
+    Overlay = "overlay",
+    Def = "def",
+    Dockerfile = "dockerfile",
+});
+
+impl Format {
+    fn of_name(path: &Path) -> Self {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        match name.rsplit('.').next() {
+            Some("tar" | "oci") => Self::Oci,
+            Some("sqsh" | "sqfs" | "squashfs") => Self::Overlay,
+            Some("def") => Self::Def,
+            _ if name.contains("dockerfile") || name.contains("containerfile") => Self::Dockerfile,
+            _ => Self::Sif,
+        }
+    }
+
+    pub fn is_recipe(self) -> bool {
+        matches!(self, Self::Def | Self::Dockerfile)
+    }
+}
+
+pub struct Output {
+    pub path: PathBuf,
+    pub format: Format,
+    /// Beside the output. It also holds a base's unpacked layers.
+    scratch: Scratch,
+}
+
+impl Output {
+    /// Finds out now, before any long work, whether the file can be written.
+    pub fn new(path: PathBuf, format: Option<Format>) -> Result<Self> {
+        let path = path.canonicalize().unwrap_or(path);
+        let format = format.unwrap_or_else(|| Format::of_name(&path));
+        let folder = path
+            .parent()
+            .filter(|folder| folder.is_dir() && path.metadata().ok().is_none_or(|metadata| metadata.is_file()));
+        let folder = folder
+            .ok_or_else(|| Error::usage(format!("-o {} isn't a file in a folder that exists", path.display())))?;
+        disk::sweep(folder);
+        let output = Self { scratch: Scratch::folder_in(folder)?, path, format };
+        if format.is_recipe() {
+            let files = output.files_folder();
+            if !recipe::is_plain(&output.files_name()) {
+                return Err(Error::usage("a recipe's name may have only letters, digits and `._-+`")
+                    .hint("It names its own folder of files, and can't quote that."));
+            }
+            if files.symlink_metadata().is_ok() && !files.join(recipe::MARKER).exists() {
+                return Err(Error::failed(format!(
+                    "the recipe's files go in {}, which cudapin didn't make",
+                    files.display()
+                ))
+                .hint("Give -o another name."));
+            }
+        }
+        Ok(output)
+    }
+
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn files_name(&self) -> String {
+        format!("{}.files", self.path.file_name().unwrap_or_default().to_string_lossy())
+    }
+
+    fn files_folder(&self) -> PathBuf {
+        self.path.with_file_name(self.files_name())
+    }
+
+    /// `registry_base` is the base's pinned name, if it has one. `companion` is put in place together with the image.
+    pub fn write(&self, image: &mut Image, registry_base: Option<&str>, companion: Option<Replacement>) -> Result<()> {
+        match self.format {
+            Format::Sif | Format::Def => image.add_mount_points().and_then(|()| image.add_apptainer_scripts())?,
+            Format::Oci | Format::Dockerfile => image.add_mount_points().and_then(|()| image.add_test_script())?,
+            Format::Overlay => image.add_overlay_scripts()?,
+        }
+        let (built, built_files) = (self.scratch().join("image"), self.scratch().join("files"));
+        let recipe = match self.format {
+            Format::Def => Some(recipe::definition(&image.files, registry_base, &self.files_name())?),
+            Format::Dockerfile => Some(recipe::dockerfile(&image.oci_settings(), registry_base, &self.files_name())?),
+            _ => None,
+        };
+        match recipe {
+            Some(text) => {
+                fs_err::create_dir(&built_files)?;
+                recipe::write_files(&image.files, registry_base.is_none(), &built_files)?;
+                disk::write(&built, text)?;
+            }
+            None => self.pack(image, &built)?,
+        }
+        disk::uninterrupted(|| {
+            if self.format.is_recipe() {
+                // The old files go into the scratch folder, and away with it.
+                let _ = std::fs::rename(self.files_folder(), self.scratch().join("old"));
+                fs_err::rename(built_files, self.files_folder())?;
+            }
+            fs_err::rename(built, &self.path)?;
+            Ok(companion.map_or(Ok(()), Replacement::commit)?)
+        })
+    }
+
+    fn pack(&self, image: &Image, path: &Path) -> Result<()> {
+        let mode = if self.format == Format::Sif { 0o777 } else { 0o666 };
+        let mut out = BufWriter::with_capacity(
+            1 << 20,
+            fs_err::OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?,
+        );
+        match self.format {
+            Format::Oci => oci::write(&image.files, image.arch, &image.oci_settings(), &image.oci_name(), &mut out)?,
+            Format::Overlay => squashfs::write(&image.files.only(&[Layer::Cuda, Layer::App]), &mut out).map(drop)?,
+            _ => {
+                let definition = format!(
+                    "# Written by cudapin, from the lock in {}. It wasn't built from a recipe.\nBootstrap: scratch\n",
+                    super::HOME
+                );
+                let (metadata, sbom) = (image.inspect_metadata(&definition), super::sbom(&image.lock, image.arch));
+                sif::write(
+                    &image.files,
+                    image.arch,
+                    &sif::Objects { definition: &definition, metadata: &metadata, sbom: &sbom },
+                    &mut out,
+                )?;
+            }
+        }
+        Ok(disk::close(out.into_inner().map_err(std::io::IntoInnerError::into_error)?)?)
+    }
+}
+
+impl Image {
+    /// What `docker load` calls it. It doesn't depend on the file's name, which must not change the bytes.
+    pub fn oci_name(&self) -> String {
+        format!("localhost/cudapin:{}", self.lock.cuda)
+    }
+}

@@ -1,0 +1,18 @@
+//! The formats that an image is written in.
+
+pub mod oci;
+pub mod recipe;
+pub mod sif;
+pub mod squashfs;
+
+use libdeflater::{CompressionLvl, Compressor};
+
+/// Deflate, because Apptainer before 1.4 and Singularity 3.8 read nothing else. On CUDA's libraries, which are mostly
+/// compressed already, the fastest level is within 2% of the slowest.
+fn compressor() -> Compressor {
+    Compressor::new(CompressionLvl::new(1).expect("a valid level"))
+}
+
+fn progress(bytes: u64) -> indicatif::ProgressBar {
+    crate::ui::bar("packing", bytes, format_args!("Packing {}", crate::util::text::size(bytes)))
+}

@@ -1,0 +1,121 @@
+//! Recipes for `apptainer build` and `docker build`, and the folder of files that they copy from. They run nothing.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use crate::disk;
+use crate::error::{Error, Result};
+use crate::image::files::{Files, Kind, Layer};
+use crate::util::text;
+
+/// Says that cudapin made the folder, and so may replace it.
+pub const MARKER: &str = ".cudapin-recipe";
+
+/// Makes `base` (unless a registry has it), `cuda` and `app` in `folder`.
+pub fn write_files(files: &Files, with_base: bool, folder: &Path) -> io::Result<()> {
+    disk::write(&folder.join(MARKER), "cudapin made this folder, and replaces it with the recipe.\n")?;
+    let layers = [(Layer::Base, "base"), (Layer::Cuda, "cuda"), (Layer::App, "app")];
+    for (layer, name) in layers.into_iter().filter(|(layer, _)| with_base || *layer != Layer::Base) {
+        for (path, node) in files.only(&[layer]).iter() {
+            let path = folder.join(name).join(path.strip_prefix("/").unwrap_or(path));
+            // The owner must be able to read and remove it all, to build and to clean up.
+            let at_least = match &node.kind {
+                Kind::Folder => fs_err::create_dir_all(&path).map(|()| 0o700)?,
+                Kind::Link(target) => {
+                    fs_err::os::unix::fs::symlink(target, path)?;
+                    continue;
+                }
+                Kind::File(data) => {
+                    let mut file = fs_err::File::create(&path)?;
+                    io::copy(&mut io::BufReader::with_capacity(1 << 20, data.open()?), &mut file)?;
+                    disk::close(file).map(|()| 0o400)?
+                }
+            };
+            // A set-id bit here would lend out the rights of the user who ran cudapin.
+            fs_err::set_permissions(&path, PermissionsExt::from_mode(node.mode & 0o1777 | at_least))?;
+        }
+    }
+    Ok(())
+}
+
+/// `%files` follows links when it copies from the host, but not from another stage, so each layer is a stage.
+/// Variables, labels and scripts are files in the `app` layer, so none of the user's text is in the recipe.
+pub fn definition(files: &Files, registry_base: Option<&str>, folder: &str) -> Result<String> {
+    let base = registry_base.map_or_else(
+        || format!("Bootstrap: localimage\nFrom: {folder}/base"),
+        |name| format!("Bootstrap: docker\nFrom: {name}"),
+    );
+    let copies = |layer| {
+        let only = files.only(&[layer]);
+        let tops = only.iter().filter(|(path, _)| path.parent() == Some(Path::new("/")));
+        let lines = tops.flat_map(|(path, _)| match path.to_string_lossy() {
+            // A stage has scripts of Apptainer's own there, which must not replace the base's.
+            name if name == "/.singularity.d" => {
+                only.under(path).filter(|(_, node)| !node.is_folder()).map(|(path, _)| path).collect()
+            }
+            _ => vec![path],
+        });
+        let lines = lines.map(|path| {
+            match path
+                .to_str()
+                .filter(|path| path.split('/').skip(1).all(|name| is_plain(name.trim_start_matches('.'))))
+            {
+                Some(name) => {
+                    Ok(format!("    {name} {}/", path.parent().unwrap_or(path).to_string_lossy().trim_end_matches('/')))
+                }
+                None => Err(Error::usage(format!("a def recipe can't name {}", path.display()))
+                    .hint("Copy it to a folder below the top, or use another format.")),
+            }
+        });
+        lines.collect::<Result<Vec<_>>>().map(|lines| lines.join("\n"))
+    };
+    let template = include_str!("../../../containers/recipe.def");
+    Ok(template
+        .replace("@FOLDER@", folder)
+        .replace("@BASE@", &base)
+        .replace("@CUDA@", &copies(Layer::Cuda)?)
+        .replace("@APP@", &copies(Layer::App)?))
+}
+
+pub fn is_plain(name: &str) -> bool {
+    crate::model::Package::is_plain_name(name)
+}
+
+/// `settings` is the `config` of an OCI image.
+pub fn dockerfile(settings: &serde_json::Value, registry_base: Option<&str>, folder: &str) -> Result<String> {
+    let base =
+        registry_base.map_or_else(|| format!("FROM scratch\nCOPY {folder}/base/ /"), |name| format!("FROM {name}"));
+    let variables = settings["Env"].as_array().into_iter().flatten().filter_map(|pair| pair.as_str()?.split_once('='));
+    let labels: BTreeMap<String, String> = serde_json::from_value(settings["Labels"].clone()).unwrap_or_default();
+    let mut lines = Vec::new();
+    for (name, value) in variables {
+        lines.push(format!("ENV {name}={}", quote(value)?));
+    }
+    for (name, value) in &labels {
+        lines.push(format!("LABEL {}={}", quote(name)?, quote(value)?));
+    }
+    for (key, instruction) in [("WorkingDir", "WORKDIR"), ("User", "USER")] {
+        lines.extend(
+            settings[key]
+                .as_str()
+                .filter(|value| !value.is_empty())
+                .map(quote)
+                .transpose()?
+                .map(|value| format!("{instruction} {value}")),
+        );
+    }
+    lines.extend([format!("ENTRYPOINT {}", settings["Entrypoint"]), format!("CMD {}", settings["Cmd"])]);
+    let template = include_str!("../../../containers/recipe.Dockerfile");
+    Ok(template.replace("@FOLDER@", folder).replace("@BASE@", &base).replace("@SETTINGS@", &text::join(lines, "\n")))
+}
+
+fn quote(text: &str) -> Result<String> {
+    if text.contains(['\n', '\r']) {
+        return Err(
+            Error::usage(format!("a Dockerfile can't hold the line break in {text:?}")).hint("Use --format oci.")
+        );
+    }
+    Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$")))
+}
