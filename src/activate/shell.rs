@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use super::{Environment, SearchPath};
 use crate::util::text;
 
+/// A quote goes in double quotes, since the shell built into Apptainer keeps the backslash of `\'` in an `export`.
 pub fn quote(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
+    format!("'{}'", text.replace('\'', r#"'"'"'"#))
 }
 
 fn quote_path(path: &Path) -> String {

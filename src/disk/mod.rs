@@ -3,6 +3,7 @@
 mod lease;
 mod owner;
 mod scratch;
+mod statx;
 mod volume;
 
 use std::ffi::OsString;

@@ -89,6 +89,8 @@ int statx(int folder, const char *path, int flags, unsigned mask, struct statx *
     char buffer[PATH_MAX];
     // Rust calls this with a null path, to see whether it exists.
     const char *volatile maybe = path;
+    // Some FUSE servers never answer this.
+    if (mask & STATX_BTIME && getenv("MACHINE_NO_BIRTH_TIMES")) abort();
     return REAL(statx)(folder, maybe ? moved(path, buffer) : path, flags, mask, result);
 }
 

@@ -1,6 +1,7 @@
 //! One isolated world for each test: a project, a home, a cache, a mirror and a machine.
 
 pub mod doubles;
+pub mod images;
 pub mod packages;
 pub mod server;
 

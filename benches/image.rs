@@ -1,0 +1,42 @@
+//! Builds a SIF of CUDA 12.4.1 beside `apptainer build` of the same tree. `docs/performance.md` has the method.
+
+#[expect(dead_code, reason = "the other benchmark uses the rest")]
+mod support;
+
+use std::process::Command;
+
+use support::{CUDAPIN, MIB, measure, median, peak, print_row};
+
+fn main() {
+    support::print_versions(&["apptainer"]);
+    let work = support::work_folder();
+    let command = |program: &str, arguments: &str| {
+        let mut command = Command::new(program);
+        command.args(arguments.split(' ')).current_dir(work.path());
+        command.env("CUDAPIN_PROJECT", work.path()).env("CUDAPIN_CACHE_DIR", "cache");
+        command
+    };
+    measure(command(CUDAPIN, "fetch --image --driver 550 --cuda 12.4.1 --to").arg(support::archives()));
+    measure(command(CUDAPIN, "image -o ours.sif --from").arg(support::archives()));
+    measure(&mut command("apptainer", "build --sandbox tree ours.sif"));
+
+    let mut samples = [Vec::new(), Vec::new()];
+    for _ in 0..support::runs() {
+        rustix::fs::sync();
+        samples[0].push(measure(&mut command(CUDAPIN, "image --locked --offline -o ours.sif")));
+        rustix::fs::sync();
+        samples[1].push(measure(&mut command("apptainer", "build --force theirs.sif tree")));
+    }
+    println!("| | cudapin | apptainer build | Ratio |\n|---|---|---|---|");
+    let sizes = ["ours.sif", "theirs.sif"].map(|name| work.path().join(name).metadata().unwrap().len() as f64 / MIB);
+    let (times, peaks) =
+        (samples.each_ref().map(|samples| median(samples)), samples.each_ref().map(|samples| peak(samples)));
+    for (title, [ours, theirs], unit) in [("Time", times, "s"), ("Size", sizes, "MiB"), ("Peak memory", peaks, "MiB")] {
+        print_row([
+            title.to_owned(),
+            format!("{ours:.1} {unit}"),
+            format!("{theirs:.1} {unit}"),
+            format!("{:.3}", ours / theirs),
+        ]);
+    }
+}

@@ -1,0 +1,105 @@
+//! Making small bases, and reading images back with other people's code.
+
+use std::collections::BTreeMap;
+use std::io::{Cursor, Read};
+
+use backhand::{FilesystemReader, InnerNode};
+use serde_json::{Value, json};
+
+use super::packages::{Item, file, tar};
+use super::{doubles, sha256};
+
+#[derive(Debug, PartialEq)]
+pub enum Found {
+    Folder,
+    File(Vec<u8>),
+    Link(String),
+}
+
+/// Each path, with its mode.
+pub struct Listing(pub BTreeMap<String, (u32, Found)>);
+
+impl Listing {
+    /// Of a SIF or a squashfs.
+    pub fn of(image: &std::path::Path) -> Self {
+        let bytes = std::fs::read(image).unwrap();
+        let offset = (0..bytes.len()).step_by(4096).find(|offset| bytes[*offset..].starts_with(b"hsqs")).unwrap();
+        let filesystem = FilesystemReader::from_reader_with_offset(Cursor::new(bytes), offset as u64).unwrap();
+        let nodes = filesystem.files().map(|node| {
+            let found = match &node.inner {
+                InnerNode::Symlink(link) => Found::Link(link.link.display().to_string()),
+                InnerNode::File(inner) => {
+                    let mut bytes = Vec::new();
+                    filesystem.file(inner).reader().read_to_end(&mut bytes).unwrap();
+                    Found::File(bytes)
+                }
+                _ => Found::Folder,
+            };
+            (node.fullpath.display().to_string(), (node.header.permissions.into(), found))
+        });
+        Self(nodes.collect())
+    }
+
+    #[track_caller]
+    pub fn text(&self, path: &str) -> String {
+        let Some((_, Found::File(bytes))) = self.0.get(path) else { panic!("{path} isn't a file") };
+        String::from_utf8_lossy(bytes).into_owned()
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.0.contains_key(path)
+    }
+}
+
+/// A library that states its version as glibc does. Only that is read from it.
+pub fn libc(version: &str) -> Vec<u8> {
+    [
+        std::fs::read(doubles::path("stub/libcuda.so.1")).unwrap(),
+        format!("stable release version {version}.\n").into_bytes(),
+    ]
+    .concat()
+}
+
+/// The least that a base must have.
+pub fn root_layer(glibc: &str) -> Vec<Item> {
+    vec![
+        file("usr/lib64/libc.so.6", libc(glibc)),
+        file("usr/bin/sh", "a shell"),
+        Item::Link("bin".into(), "usr/bin".into()),
+    ]
+}
+
+/// The files of an OCI layout, the manifest first.
+pub fn oci_layout(layers: &[Vec<Item>], config: &Value) -> Vec<(String, Vec<u8>)> {
+    let mut files = Vec::new();
+    let mut add = |bytes: Vec<u8>, kind: &str| {
+        let descriptor = json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": format!("sha256:{}", sha256(&bytes)), "size": bytes.len()});
+        files.insert(0, (format!("blobs/sha256/{}", sha256(&bytes)), bytes));
+        descriptor
+    };
+    let layers: Vec<Value> =
+        layers.iter().map(|items| add(zstd::encode_all(&tar(items)[..], 1).unwrap(), "layer.v1.tar+zstd")).collect();
+    let config = add(json!({"config": config}).to_string().into_bytes(), "config.v1+json");
+    let manifest = add(
+        json!({"schemaVersion": 2, "config": config, "layers": layers}).to_string().into_bytes(),
+        "manifest.v1+json",
+    );
+    files.push(("index.json".to_owned(), json!({"manifests": [manifest]}).to_string().into_bytes()));
+    files
+}
+
+pub fn oci_archive(layers: &[Vec<Item>], config: &Value) -> Vec<u8> {
+    tar(&oci_layout(layers, config).iter().map(|(name, bytes)| file(name, bytes)).collect::<Vec<_>>())
+}
+
+/// The regular files of a tar.
+pub fn untar(bytes: impl Read) -> BTreeMap<String, Vec<u8>> {
+    let mut archive = tar::Archive::new(bytes);
+    let entries = archive.entries().unwrap().map(Result::unwrap).filter(|entry| entry.header().entry_type().is_file());
+    let read = |mut entry: tar::Entry<'_, _>| {
+        let mut bytes = Vec::new();
+        entry.read_to_end(&mut bytes).unwrap();
+        (entry.path().unwrap().display().to_string(), bytes)
+    };
+    entries.map(read).collect()
+}
