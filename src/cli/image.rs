@@ -92,7 +92,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     let manifest = if has_base { imaging.manifest(arch)? } else { None };
     let registry_base =
         imaging.registry.as_ref().zip(manifest).map(|(registry, manifest)| registry.pinned_name(&manifest));
-    let base_is_ours = !is_overlay && !(output.format.is_recipe() && registry_base.is_some());
+    let base_is_ours = !(is_overlay || output.format.is_recipe() && registry_base.is_some());
     let mut image = Image::assemble(Parts {
         base,
         base_is_ours,
