@@ -51,6 +51,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     let output = Output::new(context.process.absolute(&args.output), args.format)?;
     let policy = Policy::new(args.locked, args.upgrade);
     let mut imaging = Imaging::new(context, &project, &args.contents, policy, (&store, &fetcher), output.scratch())?;
+    imaging.set_output(&output)?;
     // An overlay goes on someone else's image. It's checked against that only if it's named, and pins none.
     let is_overlay = output.format == Format::Overlay;
     let has_base = !is_overlay || imaging.is_named && imaging.spec != BaseSpec::Default;

@@ -8,10 +8,11 @@ use super::locking::{Locking, Policy};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Registry};
 use crate::image::base::{self, Base, BaseSpec};
-use crate::image::{Additions, Data};
+use crate::image::{Additions, Data, Output};
 use crate::model::{Arch, Blob, Version};
-use crate::project::{BasePin, Choices, Copy, ImageSettings, LOCK_FILE, Lock, Project};
+use crate::project::{BasePin, CONFIG_FILE, Choices, Copy, ImageSettings, LOCK_FILE, Lock, Project};
 use crate::store::Store;
+use crate::ui;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Image")]
@@ -52,6 +53,9 @@ pub struct Imaging<'a> {
     pub spec: BaseSpec,
     /// Whether a flag or `cudapin.yaml` names the base.
     pub is_named: bool,
+    /// The lock's base, when it's local and nothing says where it is.
+    unnamed_local: Option<String>,
+    generated: Vec<PathBuf>,
     pub registry: Option<Registry<'a>>,
     /// The lock's pin while it's still for this base, and what has been pinned since.
     pin: BasePin,
@@ -95,12 +99,12 @@ impl<'a> Imaging<'a> {
             (None, None, Some(pin)) if !pin.base.starts_with("local:") => {
                 BaseSpec::parse(&pin.base, &project.root, process)?
             }
-            (None, None, Some(pin)) => {
-                return Err(Error::usage(format!("the lock's base is {}, and a lock holds no path", pin.base))
-                    .hint("Name it again with --base, or take --base default."));
-            }
-            (None, None, None) => BaseSpec::Default,
+            (None, None, _) => BaseSpec::Default,
         };
+        let unnamed_local = locked
+            .as_ref()
+            .map(|pin| pin.base.clone())
+            .filter(|base| base.starts_with("local:") && project.config.is_none());
         let registry = if let BaseSpec::Docker(reference) = &spec {
             Some(Registry::new(fetcher, process, reference, store.blob_folders())?)
         } else {
@@ -113,7 +117,10 @@ impl<'a> Imaging<'a> {
             flags.base.is_some() || settings.base.is_some(),
             flags.cudapin.as_ref().map(|path| process.absolute(path)),
         );
+        let unnamed_local = unnamed_local.filter(|_| !is_named);
         Ok(Self {
+            unnamed_local,
+            generated: Vec::new(),
             context,
             project,
             policy,
@@ -130,6 +137,10 @@ impl<'a> Imaging<'a> {
 
     /// With no lock yet, the release is chosen for the base's glibc.
     pub fn lock(&mut self, choices: &Choices) -> Result<Locking> {
+        if let Some(base) = &self.unnamed_local {
+            return Err(Error::usage(format!("the lock's base is {base}, and a lock holds no path"))
+                .hint("Name it again with --base, or take --base default."));
+        }
         let (context, project) = (self.context, self.project);
         Locking::decide_within(context, project, choices, self.policy, |arch| match self.spec {
             BaseSpec::Default => Ok(base::newest_glibc(&context.catalog()?, arch)),
@@ -137,8 +148,24 @@ impl<'a> Imaging<'a> {
         })
     }
 
+    /// Refuses an output that is also an input, and keeps it out of copied folders.
+    pub fn set_output(&mut self, output: &Output) -> Result<()> {
+        let base = if let BaseSpec::Local(path) = &self.spec { Some(path.clone()) } else { None };
+        let own = [self.project.lock_path(), self.project.root.join(CONFIG_FILE)];
+        let mut inputs =
+            self.settings.copy.iter().map(|copy| copy.from.clone()).chain(base).chain(self.cudapin.clone()).chain(own);
+        if inputs.any(|input| real(&input) == real(&output.path)) {
+            return Err(Error::usage(format!("-o would replace {}, which this command reads", output.path.display()))
+                .hint("Give -o another name."));
+        }
+        self.generated = vec![output.path.clone(), output.files_folder()];
+        Ok(())
+    }
+
     pub fn additions(&self, arch: Arch) -> Result<Additions> {
-        Additions::new(self.settings.clone(), arch, self.cudapin.as_deref())
+        let own = [self.project.lock_path(), self.context.prefix(self.project).path().to_owned()];
+        let generated = self.generated.iter().chain(&own).map(|path| real(path)).collect();
+        Additions::new(self.settings.clone(), arch, self.cudapin.as_deref(), generated)
     }
 
     /// Pins the base for `arch` in the lock. A pin stays as long as it will do.
@@ -152,6 +179,18 @@ impl<'a> Imaging<'a> {
             if self.policy == Policy::Frozen {
                 return Err(Error::failed(format!("{LOCK_FILE} doesn't pin this base ({}) for {arch}", self.pin.base))
                     .hint("Run the command once without --locked."));
+            }
+            match locking.lock.image.as_ref().filter(|_| self.policy != Policy::Upgrade) {
+                Some(old) if old.base != self.pin.base => {
+                    ui::warn(format_args!("The lock's base changes from {} to {}.", old.base, self.pin.base))
+                }
+                Some(old) if old.digests.get(&arch).is_some_and(|old| Some(old) != self.pin.digests.get(&arch)) => {
+                    ui::warn(format_args!(
+                        "The base {} isn't the file that was pinned, so it's pinned again.",
+                        old.base
+                    ));
+                }
+                _ => {}
             }
             (locking.lock.image, locking.changed) = (Some(self.pin.clone()), true);
         }
@@ -212,4 +251,10 @@ impl<'a> Imaging<'a> {
         }
         Ok(&self.loaded[&arch])
     }
+}
+
+/// With links followed, also for a file that isn't there yet.
+fn real(path: &Path) -> PathBuf {
+    let beside = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(beside).unwrap_or_else(|| path.to_owned())
 }

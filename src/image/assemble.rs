@@ -24,6 +24,8 @@ const NOT_TO_PASS_ON: [&str; 8] =
 /// What the user adds. It's read before the base is chosen, because it decides how new the base must be.
 pub struct Additions {
     pub settings: ImageSettings,
+    /// What cudapin itself writes, by real path. A copied folder would otherwise differ on each run.
+    generated: Vec<PathBuf>,
     /// The cudapin to put inside, if there is one for the architecture.
     cudapin: Option<(Data, Option<Version>)>,
     /// The newest glibc that a copied program needs, and that program.
@@ -32,7 +34,7 @@ pub struct Additions {
 
 impl Additions {
     /// The copies' sources are absolute. `cudapin` is a build for `arch`, when this one isn't.
-    pub fn new(settings: ImageSettings, arch: Arch, cudapin: Option<&Path>) -> Result<Self> {
+    pub fn new(settings: ImageSettings, arch: Arch, cudapin: Option<&Path>, generated: Vec<PathBuf>) -> Result<Self> {
         let is_name = |name: &String| {
             !name.starts_with(|c: char| c.is_ascii_digit())
                 && !name.is_empty()
@@ -45,7 +47,7 @@ impl Additions {
         let mut copied_glibc = None;
         for copy in &settings.copy {
             let mut files = Files::default();
-            add_copy(&mut files, &Copy { to: "/copy".into(), into_folder: false, ..copy.clone() })?;
+            add_copy(&mut files, &Copy { to: "/copy".into(), into_folder: false, ..copy.clone() }, &generated)?;
             for (path, node) in files.iter() {
                 let Kind::File(data) = &node.kind else { continue };
                 let Some(needs) = elf::needs(data.open()?) else { continue };
@@ -71,7 +73,7 @@ impl Additions {
         if let Some(path) = cudapin.filter(|_| needs.is_none()) {
             return Err(Error::usage(format!("--cudapin: {} isn't a program for {arch}", path.display())));
         }
-        Ok(Self { settings, cudapin: needs.map(|needs| (data, needs.glibc)), copied_glibc })
+        Ok(Self { settings, generated, cudapin: needs.map(|needs| (data, needs.glibc)), copied_glibc })
     }
 
     /// The glibc that a base should have, for these and for the lock.
@@ -94,7 +96,7 @@ fn targets_glibc(lock: &Lock, arch: Arch) -> Option<&Version> {
 }
 
 /// As `cp` does, except that a folder's contents go to `DST` itself unless that ends with a slash.
-fn add_copy(files: &mut Files, copy: &Copy) -> Result<()> {
+fn add_copy(files: &mut Files, copy: &Copy, skip: &[PathBuf]) -> Result<()> {
     let unreadable = |error| {
         Error::usage(format!("can't copy {}: {error}", copy.from.display()))
             .hint("In cudapin.yaml, a path is relative to that file.")
@@ -108,7 +110,7 @@ fn add_copy(files: &mut Files, copy: &Copy) -> Result<()> {
             if !exists {
                 files.put(&to, Node::folder(Layer::App))?;
             }
-            base::add_folder(files, &copy.from, &to, Layer::App)
+            base::add_folder(files, &copy.from.canonicalize().map_err(unreadable)?, &to, Layer::App, skip)
         }
         (false, false) if metadata.is_file() => files.put(
             to,
@@ -160,9 +162,15 @@ impl Image {
         };
         image.check_glibc(additions)?;
         image.clear_base(base_is_ours);
+        if system.is_some() {
+            image.add_mount_points()?;
+        }
+        for folder in ["/usr/bin", "/usr/local/bin"] {
+            image.files.put_if_absent(folder, Node::folder(Layer::Base))?;
+        }
         image.add_cuda(cuda, system.as_deref())?;
         for copy in &additions.settings.copy {
-            add_copy(&mut image.files, copy)?;
+            add_copy(&mut image.files, copy, &additions.generated)?;
         }
         image.check_copies(system.as_deref())?;
         image.add_own_files(additions)?;
@@ -278,7 +286,25 @@ impl Image {
             let examples = text::join(restricted.iter().take(3).map(|path| path.display()), ", ");
             self.warnings.push(format!("The image holds files that NVIDIA's licence doesn't allow to be passed on, such as {examples}. Keep it within your organisation."));
         }
-        let Some(system) = system else { return Ok(()) };
+        let Some(system) = system else {
+            // In most images these are links into /usr, and a real folder on top would hide all that they lead to.
+            let Some(top) = ["/bin", "/sbin", "/lib", "/lib64"].into_iter().find(|top| self.files.entry(top).is_some())
+            else {
+                return Ok(());
+            };
+            return Err(Error::usage(format!("an overlay's {top} could hide the image's own"))
+                .hint(format!("Copy to /usr{top}, or name the image with --base.")));
+        };
+        if let Some(path) = copied.iter().find(|path| self.files.get(path).is_none()) {
+            self.warnings
+                .push(format!("{} is a link to something that isn't in the image. Copy that too.", path.display()));
+        }
+        if let Some(path) = copied
+            .iter()
+            .find(|path| ["/tmp", "/var/tmp", "/dev", "/proc", "/sys"].iter().any(|mount| path.starts_with(mount)))
+        {
+            self.warnings.push(format!("{} will be hidden, because Apptainer mounts over its folder.", path.display()));
+        }
         let library_path =
             self.settings.env.get(LIBRARY_PATH).or(self.base.env.get(LIBRARY_PATH)).map_or("", String::as_str);
         let loader = Loader::new(&self.files, self.arch, library_path, system);

@@ -97,6 +97,10 @@ impl Image {
         let earlier = self.files.read(format!("{SCRIPTS}/env/90-environment.sh"));
         let earlier = if earlier.is_empty() { "#!/bin/sh\n" } else { &earlier };
         self.put_script("env/90-environment.sh", format!("{}\n{}", earlier.trim_end(), self.environment_script()))?;
+        // A base's %post writes its variables there, and that script runs after ours.
+        if self.files.get(format!("{SCRIPTS}/env/91-environment.sh")).is_some() {
+            self.put_script("env/92-cuda.sh", format!("#!/bin/sh\n{}", self.environment_script()))?;
+        }
         self.files.put_if_absent(
             format!("{SCRIPTS}/env/99-base.sh"),
             Node::text(include_str!("../../containers/99-base.sh"), Layer::App),

@@ -62,6 +62,11 @@ impl Output {
                 return Err(Error::usage("a recipe's name may have only letters, digits and `._-+`")
                     .hint("It names its own folder of files, and can't quote that."));
             }
+            let start = crate::util::text::read(&output.path, 1 << 20).unwrap_or_default();
+            if output.path.exists() && !start.starts_with(recipe::HEADER) {
+                return Err(Error::failed(format!("{} is there, and cudapin didn't write it", output.path.display()))
+                    .hint("Give -o another name."));
+            }
             if files.symlink_metadata().is_ok() && !files.join(recipe::MARKER).exists() {
                 return Err(Error::failed(format!(
                     "the recipe's files go in {}, which cudapin didn't make",
@@ -81,15 +86,15 @@ impl Output {
         format!("{}.files", self.path.file_name().unwrap_or_default().to_string_lossy())
     }
 
-    fn files_folder(&self) -> PathBuf {
+    pub fn files_folder(&self) -> PathBuf {
         self.path.with_file_name(self.files_name())
     }
 
     /// `registry_base` is the base's pinned name, if it has one. `companion` is put in place together with the image.
     pub fn write(&self, image: &mut Image, registry_base: Option<&str>, companion: Option<Replacement>) -> Result<()> {
         match self.format {
-            Format::Sif | Format::Def => image.add_mount_points().and_then(|()| image.add_apptainer_scripts())?,
-            Format::Oci | Format::Dockerfile => image.add_mount_points().and_then(|()| image.add_test_script())?,
+            Format::Sif | Format::Def => image.add_apptainer_scripts()?,
+            Format::Oci | Format::Dockerfile => image.add_test_script()?,
             Format::Overlay => image.add_overlay_scripts()?,
         }
         let (built, built_files) = (self.scratch().join("image"), self.scratch().join("files"));

@@ -237,3 +237,28 @@ fn test_image_runs_the_runtime_with_nv_and_passes_on_its_verdict() {
         .prints("--json");
     world.run_with("CODE", "255", "test --image app.sif").exits(1).says("couldn't run the test");
 }
+
+#[test]
+fn the_output_never_replaces_an_input_or_goes_into_itself() {
+    let world = with_base("2.99");
+    world.write("Dockerfile", "FROM mine");
+    image(&world, "--base base.tar -o base.tar").ran().exits(2).says("which this command reads");
+    image(&world, "--base base.tar -o Dockerfile").ran().exits(1).says("cudapin didn't write it");
+    let build = || {
+        image(&world, "--base base.tar --copy .:/app -o app.sif").ran().ok();
+        std::fs::read(world.path("app.sif")).unwrap()
+    };
+    assert!(build() == build());
+}
+
+#[test]
+fn copies_fit_around_the_standard_folders() {
+    let world = with_base("2.99");
+    world.write("data/file", "x");
+    std::os::unix::fs::symlink("../elsewhere", world.path("data/link")).unwrap();
+    let ran = image(&world, "--base base.tar -o app.sif --copy data:/tmp/data --copy data/file:/usr/local/bin").ran();
+    ran.ok().says("will be hidden").says("a link to something that isn't in the image");
+    let sif = Listing::of(&world.path("app.sif"));
+    assert_eq!((sif.0["/tmp"].0, sif.text("/usr/local/bin/file")), (0o1777, "x".to_owned()));
+    image(&world, "-o o.sqsh --copy data/file:/lib/file").ran().exits(2).says("Copy to /usr/lib");
+}

@@ -64,11 +64,16 @@ fn a_folder_keeps_its_modes_and_a_changed_archive_is_noticed() {
     let world = with_base("2.99");
     world.write("root/lib64/libc.so.6", libc("2.99"));
     std::fs::set_permissions(world.path("root/lib64"), std::os::unix::fs::PermissionsExt::from_mode(0o2750)).unwrap();
+    world.write("root/.singularity.d/env/91-environment.sh", "export LD_LIBRARY_PATH=/other");
     image(&world, "--base root -o app.sif").ran().ok().says("no /bin/sh");
+    assert!(
+        Listing::of(&world.path("app.sif")).text("/.singularity.d/env/92-cuda.sh").contains("/opt/cudapin/cuda/lib")
+    );
     assert_eq!(Listing::of(&world.path("app.sif")).0["/lib64"].0, 0o2750);
     image(&world, "--base base.tar -o app.sif").ran().ok();
     world.write("base.tar", oci_archive(&[root_layer("2.98")], &json!({})));
     image(&world, "--base base.tar -o app.sif --locked").ran().exits(1).says("doesn't pin this base");
+    image(&world, "--base base.tar -o app.sif").ran().ok().says("isn't the file that was pinned");
 }
 
 fn push(registry: &Server, glibc: &str) {

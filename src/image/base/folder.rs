@@ -1,7 +1,7 @@
 //! Adding a folder of this machine to an image.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::disk::Scratch;
 use crate::error::{Error, Result};
@@ -9,11 +9,14 @@ use crate::image::files::{Data, Files, Kind, Layer, Node};
 use crate::ui;
 
 /// A base keeps its modes. A user's files get 755 or 644, so that the umask doesn't show. Owners and times never do.
-pub fn add_folder(files: &mut Files, from: &Path, to: &Path, layer: Layer) -> Result<()> {
+/// What is at a path in `skip` is left out.
+pub fn add_folder(files: &mut Files, from: &Path, to: &Path, layer: Layer, skip: &[PathBuf]) -> Result<()> {
     let unreadable = |error: std::io::Error| Error::usage(error.to_string());
     let mut entries = fs_err::read_dir(from).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(unreadable)?;
     entries.sort_by_key(fs_err::DirEntry::file_name);
-    for entry in entries.iter().filter(|entry| !Scratch::is_scratch(&entry.file_name())) {
+    for entry in
+        entries.iter().filter(|entry| !Scratch::is_scratch(&entry.file_name()) && !skip.contains(&entry.path()))
+    {
         let (from, to) = (entry.path(), to.join(entry.file_name()));
         let metadata = fs_err::symlink_metadata(&from).map_err(unreadable)?;
         let mut node = match metadata.file_type() {
@@ -47,7 +50,7 @@ pub fn add_folder(files: &mut Files, from: &Path, to: &Path, layer: Layer) -> Re
             _ => files.put(&to, node)?,
         }
         if metadata.is_dir() {
-            add_folder(files, &from, &to, layer)?;
+            add_folder(files, &from, &to, layer, skip)?;
         }
     }
     Ok(())

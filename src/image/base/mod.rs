@@ -91,7 +91,7 @@ impl Base {
             oci::from_layout(&|name| Data::of_file(&path.join(name)).ok(), arch, scratch)
         } else if path.is_dir() {
             let mut files = Files::default();
-            add_folder(&mut files, path, Path::new("/"), super::files::Layer::Base)
+            add_folder(&mut files, path, Path::new("/"), super::files::Layer::Base, &[])
                 .map(|()| sif::with_its_scripts(files))
         } else {
             let data = Data::of_file(path).map_err(|error| Error::usage(error.to_string()))?;

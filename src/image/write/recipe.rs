@@ -13,6 +13,9 @@ use crate::util::text;
 /// Says that cudapin made the folder, and so may replace it.
 pub const MARKER: &str = ".cudapin-recipe";
 
+/// How both templates start.
+pub const HEADER: &str = "# Written by `cudapin image`.";
+
 /// Makes `base` (unless a registry has it), `cuda` and `app` in `folder`.
 pub fn write_files(files: &Files, with_base: bool, folder: &Path) -> io::Result<()> {
     disk::write(&folder.join(MARKER), "cudapin made this folder, and replaces it with the recipe.\n")?;
