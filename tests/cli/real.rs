@@ -11,7 +11,7 @@ use crate::support::server::Reply;
 use crate::support::{BINARY, INSTALL, INSTALL_OLD, Run, UPGRADE, World, doubles, files_under, wait_until};
 use crate::test::outcome;
 
-const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 
 /// Locks in `world` and fetches with this machine's own settings. Returns a folder for `--from`.
 pub fn fetch_real(world: &World, flags: &str) -> PathBuf {

@@ -1,10 +1,11 @@
 //! Images in real container runtimes. `CUDAPIN_TEST_RUNTIMES` is a folder of conda environments, which `.ci/run` makes.
 
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
 use crate::image::AWKWARD;
-use crate::real::{Daemon, as_ordinary_user, fetch_real, free_port};
+use crate::real::{Daemon, NOBODY, as_ordinary_user, fetch_real, free_port};
 use crate::support::images::Listing;
 use crate::support::{Ran, Run, World, doubles};
 
@@ -19,12 +20,12 @@ fn runtime(world: &World, name: &str, subcommand: &str, arguments: &[&str]) -> R
     // Output goes to files, since a mount helper that outlives the runtime would hold a pipe open.
     let logs = [world.outside("stdout"), world.outside("stderr")];
     command.stdout(std::fs::File::create(&logs[0]).unwrap()).stderr(std::fs::File::create(&logs[1]).unwrap());
-    let code = command
-        .args(["exec", "run", "test"].contains(&subcommand).then_some("--userns"))
-        .args(arguments)
-        .status()
-        .unwrap()
-        .code();
+    let starts = ["exec", "run", "test"].contains(&subcommand);
+    // The old ones ask for every capability when they are root, which a sandbox may not have.
+    if name != NEWEST {
+        command.uid(NOBODY).gid(NOBODY).args((starts && name.starts_with("apptainer")).then_some("--unsquash"));
+    }
+    let code = command.args(starts.then_some("--userns")).args(arguments).status().unwrap().code();
     let [stdout, stderr] = logs.map(|log| std::fs::read_to_string(log).unwrap());
     Ran { code, stdout, stderr }
 }
@@ -53,7 +54,11 @@ fn three_runtimes_run_real_cuda_and_deliver_the_driver() {
     build.ran().ok().never("warning");
 
     // --nv binds whatever `ldconfig -p` lists.
-    world.write("../ld.conf", format!("{}\n{}\n", doubles::path("driver").display(), doubles::path("nvml").display()));
+    for name in ["driver/libcuda.so.1", "nvml/libnvidia-ml.so.1"] {
+        world.write(&format!("../{name}"), std::fs::read(doubles::path(name)).unwrap());
+    }
+    world.write("../ld.conf", format!("{}\n{}\n", world.outside("driver").display(), world.outside("nvml").display()));
+    drop(as_ordinary_user(&world));
     Command::new("ldconfig")
         .args(["-X", "-C"])
         .arg(world.outside("ld.cache"))
@@ -65,7 +70,7 @@ fn three_runtimes_run_real_cuda_and_deliver_the_driver() {
 
     for name in [NEWEST, "apptainer-1.1.5", "singularity-3.8.6"] {
         let script = "printf '%s\\n' \"$MINE\"; cudapin probe && /.singularity.d/test --no-gpu";
-        let ran = runtime(&world, name, "exec", &["--nv", "app.sif", "sh", "-c", script]);
+        let ran = runtime(&world, name, "exec", &["--nv", "--no-home", "app.sif", "sh", "-c", script]);
         ran.ok()
             .prints(AWKWARD)
             .prints("550.54.15")
