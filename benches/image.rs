@@ -3,6 +3,7 @@
 #[expect(dead_code, reason = "the other benchmark uses the rest")]
 mod support;
 
+use std::io::Read;
 use std::process::Command;
 
 use support::{CUDAPIN, MIB, measure, median, peak, print_row};
@@ -18,7 +19,10 @@ fn main() {
     };
     measure(command(CUDAPIN, "fetch --image --driver 550 --cuda 12.4.1 --to").arg(support::archives()));
     measure(command(CUDAPIN, "image -o ours.sif --from").arg(support::archives()));
-    measure(&mut command("apptainer", "build --sandbox tree ours.sif"));
+    let mut start = vec![0; 1 << 20];
+    std::fs::File::open(work.path().join("ours.sif")).unwrap().read_exact(&mut start).unwrap();
+    let offset = 4096 * start.chunks(4096).position(|block| block.starts_with(b"hsqs")).unwrap();
+    measure(&mut command("unsquashfs", &format!("-offset {offset} -dest tree ours.sif")));
 
     let mut samples = [Vec::new(), Vec::new()];
     for _ in 0..support::runs() {
