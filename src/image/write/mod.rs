@@ -8,7 +8,7 @@ pub mod squashfs;
 use libdeflater::{CompressionLvl, Compressor};
 
 /// Deflate, because Apptainer before 1.4 and Singularity 3.8 read nothing else. On CUDA's libraries, which are mostly
-/// compressed already, the fastest level is within 2% of the slowest.
+/// compressed already, the fastest level costs about 2% in size.
 fn compressor() -> Compressor {
     Compressor::new(CompressionLvl::new(1).expect("a valid level"))
 }
