@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-pub use shell::{posix, quote};
+pub use shell::{is_variable_name, posix, quote};
 
 use crate::error::{Error, Result};
 use crate::host::WSL_LIBRARIES;

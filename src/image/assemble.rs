@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::base::{self, Base, Config};
 use super::files::{Data, Files, Kind, Layer, Node};
-use super::loader::{Loader, is_driver_library};
+use super::loader::Loader;
 use super::{CUDAPIN, HOME, PREFIX};
-use crate::activate::{LIBRARY_PATH, is_stubs};
+use crate::activate::{LIBRARY_PATH, is_stubs, is_variable_name};
 use crate::elf;
 use crate::error::{Error, Result};
 use crate::model::{Arch, Component, Version};
@@ -35,12 +35,7 @@ pub struct Additions {
 impl Additions {
     /// The copies' sources are absolute. `cudapin` is a build for `arch`, when this one isn't.
     pub fn new(settings: ImageSettings, arch: Arch, cudapin: Option<&Path>, generated: Vec<PathBuf>) -> Result<Self> {
-        let is_name = |name: &String| {
-            !name.starts_with(|c: char| c.is_ascii_digit())
-                && !name.is_empty()
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        };
-        if let Some(name) = settings.env.keys().find(|name| !is_name(name)) {
+        if let Some(name) = settings.env.keys().find(|name| !is_variable_name(name)) {
             return Err(Error::usage(format!("`{name}` isn't a variable's name"))
                 .hint("Use letters, digits and underscores, with no digit first."));
         }
@@ -321,7 +316,7 @@ impl Image {
             missing.into_iter().for_each(|name| lacking.entry(name).or_default().push(path));
         }
         for (name, users) in lacking {
-            let fix = if peers.contains(&name) || is_driver_library(&name) {
+            let fix = if peers.contains(&name) {
                 "Put its folder on LD_LIBRARY_PATH with --env"
             } else {
                 "Add it with --copy, or use a --base that has it"

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::files::{Kind, Layer, Node};
 use super::{DEFAULT_PATH, Image, PREFIX};
-use crate::activate::{self, Environment, LIBRARY_PATH, quote};
+use crate::activate::{self, Environment, LIBRARY_PATH, is_variable_name, quote};
 use crate::error::Result;
 use crate::model::{Compatibility, CudaVersion};
 use crate::process::Process;
@@ -24,15 +24,10 @@ const MOUNT_FILES: [&str; 5] = ["passwd", "group", "hosts", "resolv.conf", "loca
 const OUR_PART: &str = "# Added by cudapin.\n";
 
 fn exports<'a>(variables: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
-    let is_name = |name: &str| {
-        name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-            && !name.starts_with(|c: char| c.is_ascii_digit())
-            && !name.is_empty()
-    };
     text::join(
         variables
             .into_iter()
-            .filter(|(name, _)| is_name(name))
+            .filter(|(name, _)| is_variable_name(name))
             .map(|(name, value)| format!("export {name}={}\n", quote(value))),
         "",
     )

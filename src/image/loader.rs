@@ -8,7 +8,7 @@ use crate::elf::{self, Needs};
 use crate::model::Arch;
 
 /// The runtime brings these from the host.
-pub fn is_driver_library(name: &str) -> bool {
+fn is_driver_library(name: &str) -> bool {
     name.starts_with("libcuda.so")
         || name.starts_with("libnvidia-") && name.contains(".so")
         || name.starts_with("libnvcuvid.so")

@@ -19,9 +19,13 @@ macro_rules! digest {
             }
 
             pub fn of_file(path: &Path) -> io::Result<Self> {
-                let (mut file, mut hasher) = (fs_err::File::open(path)?, <$hasher>::new());
+                Self::of_reader(fs_err::File::open(path)?)
+            }
+
+            pub fn of_reader(mut reader: impl Read) -> io::Result<Self> {
+                let mut hasher = <$hasher>::new();
                 let mut buffer = vec![0; 256 * 1024];
-                while let length @ 1.. = file.read(&mut buffer)? {
+                while let length @ 1.. = reader.read(&mut buffer)? {
                     hasher.update(&buffer[..length]);
                 }
                 Ok(hasher.into())

@@ -1,11 +1,9 @@
 //! OCI and Docker images: from a registry, an archive or a layout folder.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
 use serde_json::Value;
-use sha2::Digest;
 
 use super::layers::{self, Member};
 use super::{Base, Config};
@@ -109,11 +107,7 @@ pub fn from_layout(member: &dyn Fn(&str) -> Option<Data>, arch: Arch, scratch: &
     let verified = |blob: &Blob, _| {
         let name = format!("blobs/sha256/{}", blob.sha256);
         let data = named(&name)?;
-        let (mut reader, mut hasher, mut buffer) = (data.open()?, sha2::Sha256::new(), vec![0; 256 * 1024]);
-        while let length @ 1.. = reader.read(&mut buffer)? {
-            hasher.update(&buffer[..length]);
-        }
-        if Sha256::from(hasher) == blob.sha256 {
+        if Sha256::of_reader(data.open()?)? == blob.sha256 {
             Ok(data)
         } else {
             Err(Error::failed(format!("{name} has the wrong SHA-256")))
