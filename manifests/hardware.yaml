@@ -1,4 +1,4 @@
-# Facts about drivers and GPUs that no source publishes in its metadata.
+# Facts about drivers, GPUs and compilers that no source publishes in its metadata.
 
 # The newest CUDA that each driver branch runs natively. A driver between two branches counts as the lower one.
 drivers:
@@ -48,6 +48,48 @@ glibc:
   - {arch: x86_64, from: "11.0", needs: "2.17"}
   - {arch: x86_64, from: "12.8", needs: "2.27"}
   - {arch: aarch64, from: "11.0", needs: "2.28"}
+
+# For each CUDA, the host branches on which its libcuda runs under forward compatibility. These are the ones
+# that NVIDIA's container images accept; where its updates differ, those that all of them accept.
+forward:
+  "11.7": [470]
+  "11.8": [470]
+  "12.0": [470]
+  "12.1": [470, 525]
+  "12.2": [470, 525]
+  "12.3": [470, 525, 535]
+  "12.4": [470, 525, 535]
+  "12.5": [470, 535, 550]
+  "12.6": [470, 535, 550]
+  "12.8": [470, 535, 550, 560, 565]
+  "12.9": [535, 550, 560, 565, 570]
+  "13.0": [535, 550, 565, 570, 575]
+  "13.1": [535, 550, 570, 575, 580]
+  "13.2": [535, 570, 580, 590]
+  "13.3": [535, 570, 580]
+
+# From that version on, an add-on has no code for older GPUs.
+add_ons:
+  - {component: cudnn, from: "8.8", oldest_gpu: "5.0"}
+  - {component: cudnn, from: "9.11", oldest_gpu: "7.5"}
+
+# The oldest and newest GCC that nvcc accepts, from the given CUDA on.
+gcc:
+  "11.4": [6, 11]
+  "12.0": [6, 12]
+  "12.4": [6, 13]
+  "12.8": [6, 14]
+  "13.0": [7, 15]
+  "13.4": [7, 16]
+
+# Before that CUDA, nvcc can't compile with the headers of this glibc or a later one, whatever the GCC.
+header_clashes:
+  "13.0": "2.41"
+  "13.2": "2.42"
+
+# What cudarc takes as CUDARC_CUDA_VERSION. Its build panics on any other.
+cudarc: ["11.4", "11.5", "11.6", "11.7", "11.8", "12.0", "12.1", "12.2", "12.3", "12.4", "12.5", "12.6", "12.8", "12.9",
+         "13.0", "13.1", "13.2", "13.3", "13.4"]
 
 # Shown when that release is chosen.
 warnings:

@@ -9,6 +9,7 @@ mod error;
 mod fetch;
 mod host;
 mod image;
+mod inspect;
 mod model;
 mod prefix;
 mod process;

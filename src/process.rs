@@ -51,6 +51,15 @@ impl Process {
         entries.filter(|entry| !entry.as_os_str().is_empty()).collect()
     }
 
+    /// The program that a shell would run for `name`.
+    pub fn which(&self, name: impl AsRef<Path>) -> Option<PathBuf> {
+        let name = name.as_ref();
+        let is_program =
+            |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+        let folders = if name.components().count() > 1 { vec![PathBuf::new()] } else { self.path_list("PATH") };
+        folders.into_iter().map(|folder| self.absolute(&folder.join(name))).find(is_program)
+    }
+
     pub fn seconds(&self, name: &str, default: u64) -> Result<Duration> {
         let Some(text) = self.text(name) else {
             return Ok(Duration::from_secs(default));

@@ -1,11 +1,12 @@
 //! Which CUDA each driver and GPU can run: `manifests/hardware.yaml`.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::model::{Arch, Capability, CudaVersion, ReleaseVersion, Version};
+use crate::model::{Arch, Capability, Component, CudaVersion, ReleaseVersion, Version};
 
 pub static HARDWARE: LazyLock<Hardware> = LazyLock::new(|| {
     yaml_serde::from_str(include_str!("../../manifests/hardware.yaml")).expect("the built-in hardware table is valid")
@@ -18,6 +19,11 @@ pub struct Hardware {
     pub minor_floors: BTreeMap<u32, Version>,
     pub oldest_glibc: Version,
     glibc: Vec<GlibcRule>,
+    forward: BTreeMap<CudaVersion, Vec<u32>>,
+    add_ons: Vec<AddOnRule>,
+    gcc: BTreeMap<CudaVersion, (u32, u32)>,
+    header_clashes: BTreeMap<CudaVersion, Version>,
+    cudarc: Vec<CudaVersion>,
     pub warnings: BTreeMap<ReleaseVersion, String>,
     pub arm_cards: Vec<String>,
     /// In order of capability.
@@ -30,6 +36,14 @@ struct GlibcRule {
     arch: Arch,
     from: CudaVersion,
     needs: Version,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AddOnRule {
+    component: Component,
+    from: Version,
+    oldest_gpu: Capability,
 }
 
 /// The GPUs of one capability.
@@ -78,6 +92,36 @@ impl Hardware {
         let below = || self.gpus.iter().rfind(|family| family.capability < capability && !family.jetson);
         let family = self.family(capability).or_else(below).unwrap_or(&self.gpus[0]);
         (family.first, family.last)
+    }
+
+    /// Whether the libcuda for `cuda` works on a kernel module of this branch.
+    pub fn runs_forward(&self, cuda: CudaVersion, branch: u32) -> bool {
+        self.forward.get(&cuda).is_some_and(|branches| branches.contains(&branch))
+    }
+
+    /// The host branches for which some newer libcuda exists.
+    pub fn forward_branches(&self) -> std::collections::BTreeSet<u32> {
+        self.forward.values().flatten().copied().collect()
+    }
+
+    pub fn add_on_supports(&self, component: Component, version: &Version, gpu: Capability) -> bool {
+        self.add_ons.iter().all(|rule| rule.component != component || *version < rule.from || gpu >= rule.oldest_gpu)
+    }
+
+    /// The major versions of GCC that this nvcc accepts.
+    pub fn gcc_range(&self, cuda: CudaVersion) -> RangeInclusive<u32> {
+        let rule = self.gcc.range(..=cuda).next_back().or(self.gcc.first_key_value());
+        rule.map_or(0..=u32::MAX, |(_, (oldest, newest))| *oldest..=*newest)
+    }
+
+    /// Where nvcc can't compile with this glibc's headers: the first CUDA that can.
+    pub fn header_clash(&self, cuda: CudaVersion, glibc: &Version) -> Option<CudaVersion> {
+        self.header_clashes.iter().rfind(|(fixed, from)| cuda < **fixed && glibc >= *from).map(|(fixed, _)| *fixed)
+    }
+
+    /// The newest CUDA that cudarc knows and that isn't above `cuda`.
+    pub fn cudarc_version(&self, cuda: CudaVersion) -> Option<CudaVersion> {
+        self.cudarc.iter().copied().filter(|known| *known <= cuda).max()
     }
 
     pub fn assumed_glibc(&self, arch: Arch, cuda: CudaVersion) -> Option<&Version> {

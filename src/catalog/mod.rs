@@ -3,16 +3,18 @@
 mod hardware;
 pub mod import;
 mod names;
+mod presets;
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 pub use hardware::HARDWARE;
-pub use names::{TypedDriver, TypedGpu, capability_of, implies_arm, is_jetson};
+pub use names::{TypedDriver, TypedGpu, capability_of, implies_arm, is_consumer_card, is_jetson};
+pub use presets::{PRESETS, preset};
 
 use crate::error::{Error, Result};
-use crate::model::{Component, Package, ReleaseVersion};
+use crate::model::{Component, Kind, Package, ReleaseVersion};
 use crate::util::{text, yaml};
 
 const FORMAT: u32 = 1;
@@ -28,8 +30,8 @@ pub struct Release {
 pub struct Catalog {
     /// Newest first.
     releases: Vec<Release>,
-    /// Packages for the default base of an image: every glibc, and one version of each other part.
-    pub base: Vec<Package>,
+    /// The packages that belong to no release: add-ons, compilers, drivers, and the default base of an image.
+    pub extras: Vec<Package>,
 }
 
 #[derive(Deserialize)]
@@ -41,7 +43,7 @@ struct Header {
 struct File {
     releases: Vec<Stored>,
     #[serde(default)]
-    base: Vec<serde_json::Value>,
+    extras: Vec<serde_json::Value>,
 }
 
 #[derive(Deserialize)]
@@ -52,12 +54,12 @@ struct Stored {
 }
 
 impl Catalog {
-    pub fn new(mut releases: Vec<Release>, mut base: Vec<Package>) -> Self {
-        base.sort();
+    pub fn new(mut releases: Vec<Release>, mut extras: Vec<Package>) -> Self {
+        extras.sort();
         releases.retain(|release| !release.packages.is_empty());
         releases.sort_by_key(|release| std::cmp::Reverse(release.cuda));
         releases.iter_mut().for_each(|release| release.packages.sort());
-        Self { releases, base }
+        Self { releases, extras }
     }
 
     pub fn built_in() -> Self {
@@ -85,11 +87,15 @@ impl Catalog {
             }
             releases.push(stored.check().map_err(|problem| invalid(format!("CUDA {cuda}: {problem}")))?);
         }
-        Ok(Self::new(releases, known_packages(file.base, true).map_err(invalid)?))
+        Ok(Self::new(releases, known_packages(file.extras, true).map_err(invalid)?))
     }
 
     pub fn releases(&self) -> &[Release] {
         &self.releases
+    }
+
+    pub fn packages(&self) -> impl Iterator<Item = &Package> {
+        self.releases.iter().flat_map(|release| &release.packages).chain(&self.extras)
     }
 
     pub fn release(&self, cuda: ReleaseVersion) -> Option<&Release> {
@@ -99,7 +105,10 @@ impl Catalog {
     /// Adds the releases that only `other` has.
     pub fn or(self, mut other: Self) -> Self {
         other.releases.retain(|release| self.release(release.cuda).is_none());
-        Self::new([self.releases, other.releases].concat(), if self.base.is_empty() { other.base } else { self.base })
+        Self::new(
+            [self.releases, other.releases].concat(),
+            if self.extras.is_empty() { other.extras } else { self.extras },
+        )
     }
 
     /// One line for each package, so that a change reads well in a diff.
@@ -111,14 +120,15 @@ impl Catalog {
             let packages = text::join(release.packages.iter().map(line), ",\n    ");
             format!("  {{\"cuda\": {}, \"packages\": [\n    {packages}\n  ]}}", line(&release.cuda))
         });
-        let (releases, base) = (text::join(releases, ",\n"), text::join(self.base.iter().map(line), ",\n  "));
-        format!("{{\"version\": {FORMAT}, \"releases\": [\n{releases}\n], \"base\": [\n  {base}\n]}}\n")
+        let (releases, extras) = (text::join(releases, ",\n"), text::join(self.extras.iter().map(line), ",\n  "));
+        format!("{{\"version\": {FORMAT}, \"releases\": [\n{releases}\n], \"extras\": [\n  {extras}\n]}}\n")
     }
 }
 
 /// A site's catalog is shared by many versions of cudapin, so components that this one doesn't know are passed over.
-fn known_packages(values: Vec<serde_json::Value>, of_base: bool) -> Result<Vec<Package>, String> {
-    let known = |name: &str| Component::named(name).is_some_and(|component| component.is_base() == of_base);
+fn known_packages(values: Vec<serde_json::Value>, of_extras: bool) -> Result<Vec<Package>, String> {
+    let known =
+        |name: &str| Component::named(name).is_some_and(|component| (component.kind() != Kind::Release) == of_extras);
     let values = values.into_iter().filter(|value| value["component"].as_str().is_none_or(known));
     values.map(|value| Package::deserialize(value).map_err(|error| error.to_string())).collect()
 }
@@ -155,7 +165,7 @@ mod tests {
         let catalog = Catalog::built_in();
         assert!(catalog.releases().len() >= 53);
         for release in catalog.releases() {
-            for component in Component::all().filter(|component| component.definition().default) {
+            for component in Component::offered().filter(|component| component.definition().default) {
                 for arch in Arch::ALL {
                     let wanted = |package: &&Package| package.component == component && package.arch == *arch;
                     let package = release.packages.iter().find(wanted);

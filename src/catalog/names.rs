@@ -53,6 +53,12 @@ pub fn is_jetson(gpu: &Gpu) -> bool {
     gpu.capability.and_then(|capability| HARDWARE.family(capability)).is_some_and(|family| family.jetson)
 }
 
+/// A GeForce card, also when only its model is given, as in `RTX 4090`.
+pub fn is_consumer_card(gpu: &Gpu) -> bool {
+    let pattern = regex_lite::Regex::new(r"(?i)geforce|titan|\bgtx?\b|\brtx ?[2-9]0[5-9]0").expect("a valid pattern");
+    gpu.name.as_ref().is_some_and(|name| pattern.is_match(name))
+}
+
 /// Whether the GPU comes only with an Arm processor.
 pub fn implies_arm(gpu: &Gpu) -> bool {
     let card = gpu.name.as_ref().and_then(|name| card_in(&words(name)));

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Mirrors};
-use crate::prefix::{Installed, Prefix, Selection, State};
+use crate::model::Selection;
+use crate::prefix::{Installed, Prefix, State};
 use crate::process::Process;
 use crate::project::{Lock, Project};
 use crate::store::Store;
@@ -147,7 +148,7 @@ impl Context {
 
 /// What `install` puts in a prefix on this machine.
 pub fn selection(lock: &Lock) -> Selection {
-    Selection { cuda: lock.cuda, packages: lock.packages_for(lock.install_arch()) }
+    lock.selection(lock.install_arch())
 }
 
 /// For commands that leave work in progress on disk.

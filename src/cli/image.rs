@@ -11,7 +11,7 @@ use crate::error::{Error, Exit, Result};
 use crate::image::base::{self, BaseSpec};
 use crate::image::{Format, Image, Output, Parts};
 use crate::model::Package;
-use crate::prefix::{Filler, Selection, Tree};
+use crate::prefix::{Filler, Tree};
 use crate::project::{Choices, LOCK_FILE};
 use crate::store::Depth;
 use crate::ui;
@@ -81,7 +81,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
 
     let mut lock = locking.lock.clone();
     lock.image = lock.image.filter(|_| !is_overlay);
-    let selection = Selection { cuda: lock.cuda, packages: lock.packages_for(arch) };
+    let selection = lock.selection(arch);
     let base_packages = lock.image.iter().flat_map(|pin| &pin.packages).filter(|package| package.arch == arch);
     let packages: Vec<Package> = selection.packages.iter().chain(base_packages).cloned().collect();
     let _claim = store.claim(&packages);
@@ -97,7 +97,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     let mut image = Image::assemble(Parts {
         base,
         base_is_ours,
-        cuda: &Tree::new(&selection, cuda),
+        cuda: &Tree::new(&selection, cuda)?,
         lock: &lock,
         additions: &additions,
     })?;

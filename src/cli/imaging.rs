@@ -202,7 +202,7 @@ impl<'a> Imaging<'a> {
             .pin
             .packages
             .iter()
-            .find(|package| package.arch == arch && package.component.is_glibc())
+            .find(|package| package.arch == arch && package.component.is("glibc"))
             .map(|package| &package.version);
         if pinned.is_some_and(|pinned| pinned >= needed) {
             return Ok(());

@@ -31,7 +31,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     let lock = project.read_lock()?;
     let choices = &args.choices;
     let settings = Settings { process, choices, project: &project, lock: lock.as_ref(), afresh: false };
-    let request = settings.request()?;
+    let (request, _) = settings.request()?;
     let relative = |path: &Path| {
         let path = process.absolute(path);
         quote(path.strip_prefix(&project.root).unwrap_or(&path).display())
@@ -45,6 +45,17 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     };
     let list = |items: Vec<String>| Some(format!(" [{}]", items.join(", "))).filter(|_| !items.is_empty());
     let default = crate::model::Request::default();
+    let consumer = |text: &String| {
+        if process.absolute(Path::new(text)).exists() && crate::catalog::preset(text).is_none() {
+            relative(Path::new(text))
+        } else {
+            quote(text)
+        }
+    };
+    let consumers = match &choices.consumers[..] {
+        [] => request.consumers.iter().map(|consumer| quote(&consumer.name)).collect(),
+        given => given.iter().map(consumer).collect(),
+    };
     let entries = [
         (
             "Which releases will do. The default is the newest that every target runs natively.",
@@ -64,6 +75,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
             list(request.without.iter().map(ToString::to_string).collect()),
             " [nvrtc]",
         ),
+        ("Presets, or paths of programs, whose needs are installed too.", "for", list(consumers), " [candle]"),
         (
             "Sources, in order of preference.",
             "source",
@@ -75,6 +87,12 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
             "prefer",
             (request.prefer != default.prefer).then(|| format!(" {}", request.prefer)),
             " smallest",
+        ),
+        (
+            "Whether to bring a newer libcuda for an old data-centre driver.",
+            "compat",
+            request.compat.map(|compat| format!(" {compat}")),
+            " forward",
         ),
         (
             "The machines that it must run on: written out, or saved from `cudapin probe -o` or `nvidia-smi`.\n# The default is the machine that first locks.",

@@ -8,7 +8,9 @@ use super::testing::{self, LOCK_FOR_THIS_MACHINE, Timeout};
 use crate::activate::check_searchable;
 
 use crate::error::{Error, Exit, Result};
-use crate::prefix::{Filler, Installed, Needs, Prefix, Selection};
+use crate::host::compiler::{self, Choice};
+use crate::model::Selection;
+use crate::prefix::{Filler, Installed, Needs, Prefix};
 use crate::project::{Choices, LOCK_FILE, Lock};
 use crate::smoke::{GpuStages, Report, StageName, Status, Verdict};
 use crate::store::Depth;
@@ -103,6 +105,12 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         ui::note(format_args!("NVIDIA's licence applies to these libraries. Its text is in {shown}/licenses."));
     }
 
+    if !args.dry_run && testing::cannot_load(&selection).is_none() && selection.has("nvcc") && !selection.has("gcc") {
+        match compiler::choose(&context.process, prefix.path(), selection.cuda.series) {
+            Ok(Choice { gcc, .. }) => mention(&format!("nvcc will use GCC {} ({})", gcc.version, gcc.path.display()))?,
+            Err(problem) => ui::warn(format_args!("Builds will fail here: {problem}.")),
+        }
+    }
     let mut verdict = Ok(());
     if !args.no_test && !args.dry_run {
         let report = test(context, args, &prefix, &locking.lock, limit)?;

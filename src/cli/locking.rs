@@ -5,7 +5,8 @@ use serde_json::json;
 use super::Context;
 use crate::disk::Replacement;
 use crate::error::{Error, Result};
-use crate::model::{Arch, Package, Version};
+use crate::inspect::{How, Reason};
+use crate::model::{Arch, Component, Package, Version};
 use crate::project::{CONFIG_FILE, Choices, LOCK_FILE, Lock, Project, Settings};
 use crate::util::text;
 use crate::{resolve, ui};
@@ -32,6 +33,8 @@ impl Policy {
 pub struct Locking {
     pub lock: Lock,
     pub reason: String,
+    /// What the files of `--for PATH` asked for.
+    reasons: Vec<Reason>,
     /// It differs from the file, which hasn't been written yet.
     pub changed: bool,
 }
@@ -57,10 +60,11 @@ impl Locking {
         }
         let afresh = policy == Policy::Upgrade;
         let wanted = Settings { process: &context.process, choices, project, lock: old.as_ref(), afresh }.wanted()?;
+        let reasons = wanted.reasons.clone();
         if let Some(old) = old.as_ref().filter(|_| !afresh) {
             let changes = wanted.changes_from(old);
             if changes.is_empty() {
-                return Ok(Self { lock: old.clone(), reason: "as locked".to_owned(), changed: false });
+                return Ok(Self { lock: old.clone(), reason: "as locked".to_owned(), reasons, changed: false });
             }
             if policy == Policy::Frozen {
                 return Err(Error::failed(format!("{LOCK_FILE} is out of date:\n  {}", changes.join("\n  ")))
@@ -96,11 +100,12 @@ impl Locking {
         })?;
         let mut lock = Lock::new(wanted, resolution.cuda, resolution.compatibility, resolution.packages);
         lock.image = old.as_ref().and_then(|old| old.image.clone());
-        Ok(Self { changed: old.as_ref() != Some(&lock), lock, reason: resolution.reason })
+        Ok(Self { changed: old.as_ref() != Some(&lock), lock, reason: resolution.reason, reasons })
     }
 
     pub fn warn(&self) {
-        resolve::warnings(self.lock.cuda, self.lock.compatibility, &self.lock.targets).into_iter().for_each(ui::warn);
+        let Lock { cuda, compatibility, request, targets, packages, .. } = &self.lock;
+        resolve::warnings(*cuda, *compatibility, request, targets, packages).into_iter().for_each(ui::warn);
         if let Some(needs) = self.lock.glibc_beyond_targets() {
             ui::warn(format_args!(
                 "CUDA {} needs glibc {needs}, which is newer than a target's, so there it runs only in an image.",
@@ -122,11 +127,25 @@ impl Locking {
     pub fn describe(&self) -> String {
         let lock = &self.lock;
         let mut lines: Vec<String> = lock.targets.iter().map(|target| format!("Target: {target}")).collect();
+        for file in text::unique(self.reasons.iter().map(|reason| &reason.file)) {
+            let names = |how, verb: &str, between: &str| {
+                let uses = self.reasons.iter().filter(|reason| reason.file == *file && reason.need.how == how);
+                let names = text::join(uses.map(|reason| text::join(&reason.need.names, between)), ", ");
+                (!names.is_empty()).then(|| format!("{verb} {names}"))
+            };
+            let parts = [names(How::Linked, "is linked to", ", "), names(How::Opened, "opens", " or ")];
+            lines.push(format!("{file} {}", text::join(parts.into_iter().flatten(), ", and ")));
+        }
         lines.push(format!("{}: {}", console::style(format!("CUDA {}", lock.cuda)).bold(), self.reason));
         for arch in lock.architectures() {
             let packages = lock.packages_for(arch);
             let components = text::join(
-                text::unique(packages.iter().map(|package| format!("{} {}", package.component, package.version))),
+                text::unique(
+                    lock.packages
+                        .iter()
+                        .filter(|package| package.arch == arch && is_shown(package.component))
+                        .map(|package| format!("{} {}", package.component, package.version)),
+                ),
                 "   ",
             );
             let sources = text::join(text::unique(packages.iter().map(|package| package.source)), " and ");
@@ -141,6 +160,11 @@ impl Locking {
 
     pub fn to_json(&self) -> serde_json::Value {
         let Lock { cuda, compatibility, targets, packages, .. } = &self.lock;
-        json!({"cuda": cuda, "compatibility": compatibility, "reason": self.reason, "changed": self.changed, "targets": targets, "packages": packages})
+        json!({"cuda": cuda, "compatibility": compatibility, "reason": self.reason, "changed": self.changed, "targets": targets, "packages": packages, "for": self.reasons})
     }
+}
+
+/// The other parts say nothing that their component doesn't.
+fn is_shown(component: Component) -> bool {
+    component.is_offered() || component.is("sysroot") || component.is("compat")
 }

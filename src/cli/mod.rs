@@ -1,5 +1,6 @@
 //! The command line: a file for each command.
 
+mod activating;
 mod cache;
 mod catalog;
 mod context;
@@ -13,6 +14,7 @@ mod list;
 mod lock;
 mod locking;
 mod probe;
+mod rpath;
 mod run;
 mod sbom;
 mod test;
@@ -26,7 +28,9 @@ use clap::{Parser, Subcommand};
 use context::{Context, Places};
 
 use crate::error::{Exit, Result};
+use crate::host::forward::{self, Decision};
 use crate::host::libraries;
+use crate::model::CudaVersion;
 use crate::process::Process;
 use crate::smoke;
 use crate::ui::{self, Verbosity};
@@ -63,6 +67,8 @@ enum Command {
     Run(run::Args),
     /// Print the prefix's environment, for `eval "$(cudapin env)"`
     Env(env::Args),
+    /// Make your own programs find the prefix with no environment at all
+    Rpath(rpath::Args),
     /// Run a small model on each GPU, with the prefix or any other CUDA root
     Test(test::Args),
     /// Build an Apptainer or OCI image from the lock, with no root and no container tools
@@ -91,6 +97,8 @@ enum Command {
     ProbeChild { api: libraries::Api, candidates: Vec<PathBuf> },
     #[command(name = smoke::SUBCOMMAND, hide = true)]
     TestChild { plan: String },
+    #[command(name = forward::SUBCOMMAND, hide = true)]
+    ForwardCheck { folder: PathBuf, cuda: CudaVersion },
 }
 
 impl Cli {
@@ -105,6 +113,7 @@ impl Cli {
             Command::Install(args) => install::run(context, &args),
             Command::Run(args) => run::run(context, &args),
             Command::Env(args) => env::run(context, &args),
+            Command::Rpath(args) => rpath::run(context, &args),
             Command::Test(args) => test::run(context, &args),
             Command::Image(args) => image::run(context, &args),
             Command::Sbom(args) => sbom::run(context, &args),
@@ -120,6 +129,14 @@ impl Cli {
                 libraries::answer(api, &candidates);
                 Ok(Exit::Done)
             }
+            Command::ForwardCheck { folder, cuda } => match forward::decide(&context.process, &folder, cuda)? {
+                Decision::Use => Ok(Exit::Done),
+                Decision::NotNeeded => Ok(Exit::Failed),
+                Decision::Failed(problem) => {
+                    ui::warn(format_args!("{problem}."));
+                    Ok(Exit::Failed)
+                }
+            },
             Command::TestChild { plan } => smoke::run_stages(&plan).map(|()| Exit::Done),
         }
     }

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use super::Context;
 use super::testing::{self, LOCK_FOR_THIS_MACHINE, Timeout};
+use crate::activate::Environment;
 use crate::error::{Error, Exit, Result};
 use crate::prefix::State;
 use crate::smoke::{self, GpuStages, Report, StageName, Subject, Verdict};
@@ -112,12 +113,11 @@ fn test(context: &Context, args: &Args) -> Result<Report> {
             .max()
             .into_iter()
             .collect();
-        return smoke::run(
-            &context.process,
-            Subject { root: prefix.path(), folders, packages: None, capabilities },
-            gpu,
-            limit,
-        );
+        let (root, nvcc) = (prefix.path(), prefix.path().join("bin/nvcc"));
+        let (environment, nvcc) =
+            (Environment::of_root(root, folders.clone())?, smoke::nvcc_release(&nvcc).map(|cuda| (nvcc, cuda)));
+        let subject = Subject { root, folders, environment, nvcc, scratch: None, packages: None, capabilities };
+        return smoke::run(&context.process, subject, gpu, limit);
     }
 
     let installed = context.installed(&prefix)?;

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use super::Context;
+use crate::activate::{Binding, Environment};
 use crate::error::Result;
+use crate::host::forward::Decision;
 use crate::host::{self, Reading};
-use crate::model::{Arch, Compatibility};
-use crate::prefix::{Installed, Prefix, Selection};
+use crate::model::{Arch, Selection};
+use crate::prefix::{Installed, Prefix};
 use crate::process::parse_seconds;
 use crate::project::Lock;
-use crate::resolve::{driver_fit, gpu_obstacle};
+use crate::resolve;
 use crate::smoke::{self, GpuStages, Report, Subject};
-use crate::util::text;
 
 #[derive(clap::Args)]
 pub struct Timeout {
@@ -26,38 +27,13 @@ impl Timeout {
     }
 }
 
-/// Why this machine can't even load the libraries, if it can't.
 pub fn cannot_load(selection: &Selection) -> Option<String> {
-    let glibc = host::glibc();
-    selection.packages.iter().find_map(|package| match &package.glibc {
-        _ if package.arch != Arch::HOST => {
-            Some(format!("the libraries are for {}, and this machine is {}", package.arch, Arch::HOST))
-        }
-        Some(needs) if *needs > glibc => {
-            Some(format!("{} needs glibc {needs}, and this machine has {glibc}", package.component))
-        }
-        _ => None,
-    })
+    resolve::cannot_load(&selection.packages, &host::glibc())
 }
 
-/// Why this machine's driver or GPUs can't run the release as it was locked, if they can't.
 pub fn cannot_run(selection: &Selection, lock: Option<&Lock>, machine: &Reading) -> Option<String> {
-    let cuda = selection.cuda;
-    let promised_native = lock.is_some_and(|lock| lock.compatibility == Compatibility::Native);
-    let unsupported: Vec<_> = machine.gpus.iter().filter_map(|gpu| gpu_obstacle(cuda.series, gpu)).collect();
-    let obstacle = match driver_fit(cuda.series, machine.driver.as_ref(), machine.cuda) {
-        Err(obstacle) => obstacle.to_string(),
-        Ok(false) if promised_native => {
-            format!(
-                "is newer than {}, so PTX wouldn't load (error 222)",
-                crate::model::Target::describe_driver(machine.driver.as_ref(), machine.cuda)
-            )
-        }
-        // One old card beside the others may only drive a display, and be hidden from CUDA.
-        Ok(_) if unsupported.len() == machine.gpus.len() => unsupported.first()?.to_string(),
-        Ok(_) => return None,
-    };
-    Some(format!("this machine can't run CUDA {cuda}, which {obstacle}"))
+    let (promised, driver) = (lock.map(|lock| lock.compatibility), (machine.driver.as_ref(), machine.cuda));
+    resolve::cannot_run(selection.cuda, &selection.packages, promised, driver, &machine.gpus)
 }
 
 pub const LOCK_FOR_THIS_MACHINE: &str =
@@ -71,12 +47,24 @@ pub fn test_prefix(
     gpu: GpuStages,
     limit: Duration,
 ) -> Result<Report> {
-    let targets = lock.into_iter().flat_map(|lock| &lock.targets).filter(|target| target.arch == Arch::HOST);
+    let (process, selection) = (&context.process, &installed.manifest.selection);
+    let capabilities = lock.map(|lock| lock.capabilities(Arch::HOST)).unwrap_or_default();
+    let mut environment = Environment::of_prefix(prefix, installed, &capabilities, Binding::Pinned)?;
+    let decision = matches!(gpu, GpuStages::Run { .. }).then(|| environment.settle_forward(process)).transpose()?;
+    let gpu = match decision.flatten() {
+        Some(Decision::Failed(problem)) => {
+            GpuStages::Fail(format!("{problem}. Lock with --compat none, or run `cudapin doctor`."))
+        }
+        _ => gpu,
+    };
     let subject = Subject {
         root: prefix.path(),
         folders: vec![installed.folder.join("lib")],
-        packages: Some(&installed.manifest.selection.packages),
-        capabilities: text::unique(targets.flat_map(|target| &target.gpus).filter_map(|gpu| gpu.capability)),
+        environment,
+        nvcc: selection.has("nvcc").then(|| (prefix.path().join("bin/nvcc"), selection.cuda.series)),
+        scratch: context.store(None).ok().map(|store| store.work()).filter(|work| work.is_dir()),
+        packages: Some(&selection.packages),
+        capabilities,
     };
-    smoke::run(&context.process, subject, gpu, limit)
+    smoke::run(process, subject, gpu, limit)
 }

@@ -42,12 +42,16 @@ pub struct Replacement {
 impl Replacement {
     /// A link stays a link, and a file keeps its mode.
     pub fn prepare(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<Self> {
+        Self::prepare_with(path, |file| file.write_all(contents.as_ref()))
+    }
+
+    pub fn prepare_with(path: &Path, write: impl FnOnce(&mut fs_err::File) -> io::Result<()>) -> io::Result<Self> {
         let path = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let folder = path.parent().unwrap_or(Path::new("."));
         sweep(folder);
         let scratch = Scratch::name_in(folder);
         let written = fs_err::File::create(scratch.path()).and_then(|mut file| {
-            file.write_all(contents.as_ref())?;
+            write(&mut file)?;
             // Some filesystems don't have it, and then closing is all that can be done.
             let _ = file.sync_data();
             close(file)
@@ -114,6 +118,16 @@ pub fn walk(root: &Path) -> Vec<(PathBuf, std::fs::Metadata)> {
         Ok(metadata) => vec![(root.to_owned(), metadata)],
         Err(_) => Vec::new(),
     }
+}
+
+/// The way from the folder `from` to `to`. Both are absolute or both relative, and neither has `..` in it.
+pub fn relative(from: &Path, to: &Path) -> PathBuf {
+    let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
+    from.components()
+        .skip(shared)
+        .map(|_| std::path::Component::ParentDir)
+        .chain(to.components().skip(shared))
+        .collect()
 }
 
 pub fn is_another_users(path: &Path) -> bool {

@@ -61,6 +61,15 @@ impl Address {
         child
     }
 
+    /// The same with the folder `from`, if it's the last or the one above, renamed to `to`.
+    pub fn with_folder_renamed(&self, from: &str, to: &str) -> Self {
+        let mut parts: Vec<&str> = self.url.path().trim_end_matches('/').split('/').collect();
+        parts.iter_mut().rev().take(2).filter(|part| **part == from).take(1).for_each(|part| *part = to);
+        let mut renamed = self.clone();
+        renamed.url.set_path(&parts.join("/"));
+        renamed
+    }
+
     /// Follows a link or a redirect. Credentials stay behind when it leads to another origin.
     pub fn follow(&self, link: &str) -> Result<Self> {
         let refuse = |why: &str| Error::failed(format!("{self} points to {why}"));

@@ -18,7 +18,7 @@ pub use http::Http;
 pub use index::Listed;
 pub use partial::Partial;
 pub use registry::Registry;
-pub use sources::{Mirrors, Sources};
+pub use sources::{Mirrors, Sources, nvidia_root};
 
 use transfer::Item;
 
@@ -117,6 +117,7 @@ impl Fetcher {
         }
         let root = self.sources.root(package.source)?;
         if package.source != Source::Wheels {
+            let root = if package.source == Source::Nvidia { nvidia_root(&root, package.component) } else { root };
             return Ok(root.child(&package.folder).child(&package.file));
         }
         let project = package.file.split('-').next().unwrap_or_default().replace('_', "-");

@@ -9,7 +9,7 @@ use rattler_conda_types::{Channel, ChannelConfig};
 
 use super::Address;
 use crate::error::{Error, Result};
-use crate::model::Source;
+use crate::model::{Component, Kind, Source};
 use crate::process::Process;
 use crate::ui;
 use crate::util::{child, text, yaml};
@@ -43,6 +43,15 @@ pub fn flag(source: Source) -> &'static str {
         Source::CondaForge => "--conda-channel",
         Source::Wheels => "--wheel-index",
         Source::Nvidia => "--nvidia-mirror",
+    }
+}
+
+/// An add-on's archives are beside the toolkit's: in `cudnn/redist`, next to `cuda/redist`.
+pub fn nvidia_root(toolkit: &Address, component: Component) -> Address {
+    if component.kind() == Kind::AddOn {
+        toolkit.with_folder_renamed("cuda", component.name())
+    } else {
+        toolkit.clone()
     }
 }
 

@@ -1,15 +1,19 @@
 //! What a machine has: from probing this one, or from a file saved on another.
 
+pub mod compiler;
 mod csv;
 mod file;
+pub mod forward;
 pub mod libraries;
 mod probe;
 mod report;
+mod system;
 
 use serde::Serialize;
 
 pub use file::{read_targets, to_file};
-pub use probe::{WSL_LIBRARIES, glibc, probe, probe_hardware};
+pub use probe::{WSL_LIBRARIES, glibc, kernel_driver, probe, probe_hardware};
+pub use system::{HostSystem, mapped_files};
 
 use crate::catalog::{HARDWARE, capability_of, implies_arm};
 use crate::model::{Arch, CudaVersion, Gpu, Version, named_enum};

@@ -63,9 +63,18 @@ pub fn probe(process: &Process) -> Result<Reading> {
     Ok(reading)
 }
 
+pub fn time_limit(process: &Process) -> Result<Duration> {
+    process.seconds("CUDAPIN_PROBE_TIMEOUT", 20)
+}
+
+/// The version of the kernel's module, which is the quickest to ask.
+pub fn kernel_driver() -> Option<Version> {
+    std::fs::read_to_string("/sys/module/nvidia/version").ok()?.parse().ok()
+}
+
 /// What is really here.
 pub fn probe_hardware(process: &Process) -> Result<Reading> {
-    let limit = process.seconds("CUDAPIN_PROBE_TIMEOUT", 20)?;
+    let limit = time_limit(process)?;
     let (nvml, cuda) = std::thread::scope(|scope| {
         let nvml = scope.spawn(|| ask(Api::Nvml, process, limit));
         let cuda = ask(Api::Cuda, process, limit);
@@ -217,8 +226,7 @@ fn read_kernel_files() -> Reading {
     files.push("/proc/driver/nvidia/version".into());
     let mut reading =
         first_reading(&files.iter().filter_map(|file| std::fs::read_to_string(file).ok()).collect::<String>());
-    reading.driver =
-        reading.driver.or_else(|| std::fs::read_to_string("/sys/module/nvidia/version").ok()?.parse().ok());
+    reading.driver = reading.driver.or_else(kernel_driver);
     reading
 }
 

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 
 use super::base::{self, Base, Config};
 use super::files::{Data, Files, Kind, Layer, Node};
-use super::loader::Loader;
+use super::loader::ImageSystem;
 use super::{CUDAPIN, HOME, PREFIX};
 use crate::activate::{LIBRARY_PATH, is_stubs, is_variable_name};
 use crate::elf;
 use crate::error::{Error, Result};
-use crate::model::{Arch, Component, Version};
+use crate::model::{Arch, Compatibility, Component, Version, is_name_of};
 use crate::prefix::{Item, Tree};
 use crate::project::{Copy, ImageSettings, LOCK_FILE, Lock};
-use crate::store::is_name_of;
+
 use crate::util::text;
 
 /// NVIDIA's licence lets the run-time libraries be passed on, and not the compiler, most headers or the tools.
@@ -198,7 +198,7 @@ impl Image {
         for path in links.map(|(path, _)| path.to_owned()).chain([HOME.into()]).collect::<Vec<_>>() {
             self.files.remove(path);
         }
-        let is_cuda = |name: &str| Component::all().any(|component| is_name_of(component.main_library(), name));
+        let is_cuda = |name: &str| Component::of_library(name).is_some();
         let folders = text::unique(
             self.named(Layer::Base, is_cuda).iter().filter_map(|path| Some(path.parent()?.display().to_string())),
         );
@@ -244,7 +244,7 @@ impl Image {
                 Item::Stored { path, size, executable } => {
                     Node::file(Data::Slice { path, offset: 0, length: size }, executable, Layer::Cuda)
                 }
-                Item::Text(text) => Node::text(text, Layer::Cuda),
+                Item::Bytes(bytes) => Node::text(bytes, Layer::Cuda),
                 Item::Link(target) => Node::link(target, Layer::Cuda),
             };
             self.files.put(Path::new(PREFIX).join(name), node)?;
@@ -252,7 +252,8 @@ impl Image {
         // These links are what finds CUDA when LD_LIBRARY_PATH is overridden. Every loader searches one of the two.
         let folders = system.map_or(vec![Path::new("/usr/lib"), Path::new("/usr/lib64")], |folder| vec![folder]);
         let contents = &cuda.manifest.contents;
-        for name in contents.files.keys().chain(contents.links.keys()).filter_map(|path| path.strip_prefix("lib/")) {
+        let names = contents.files.keys().chain(contents.links.keys()).filter_map(|path| path.strip_prefix("lib/"));
+        for name in names.filter(|name| Component::of_library(name).is_some()) {
             folders.iter().try_for_each(|folder| {
                 self.files.put(folder.join(name), Node::link(format!("{PREFIX}/lib/{name}"), Layer::Cuda))
             })?;
@@ -302,7 +303,7 @@ impl Image {
         }
         let library_path =
             self.settings.env.get(LIBRARY_PATH).or(self.base.env.get(LIBRARY_PATH)).map_or("", String::as_str);
-        let loader = Loader::new(&self.files, self.arch, library_path, system);
+        let loader = ImageSystem::new(&self.files, self.arch, library_path, system);
         // A copied library is loaded by some program, which may well have loaded its neighbours first.
         let peers: BTreeSet<String> =
             copied.iter().filter_map(|path| path.file_name()?.to_str().map(str::to_owned)).collect();
@@ -311,7 +312,8 @@ impl Image {
             copied.iter().filter(|path| self.files.entry(path).is_some_and(|node| matches!(node.kind, Kind::File(_))))
         {
             let is_library = path.to_string_lossy().contains(".so");
-            let mut missing = loader.missing(path, if is_library { &peers } else { const { &BTreeSet::new() } });
+            let mut missing = loader.missing(path);
+            missing.retain(|name| !is_library || !peers.contains(name));
             missing.extend(self.interpreter_of(path).filter(|interpreter| !self.has_command(interpreter)));
             missing.into_iter().for_each(|name| lacking.entry(name).or_default().push(path));
         }
@@ -372,7 +374,12 @@ impl Image {
                 return self.files.put_if_absent("/usr/local/bin/cudapin", Node::link(CUDAPIN, Layer::App));
             }
         };
-        self.warnings.push(format!("The smoke test isn't included, because {problem}."));
+        let also = if self.lock.compatibility == Compatibility::Forward {
+            ", and the forward-compatibility driver is never used"
+        } else {
+            ""
+        };
+        self.warnings.push(format!("The smoke test isn't included{also}, because {problem}."));
         Ok(())
     }
 }

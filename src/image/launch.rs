@@ -6,15 +6,16 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::files::{Kind, Layer, Node};
-use super::{DEFAULT_PATH, Image, PREFIX};
-use crate::activate::{self, Environment, LIBRARY_PATH, is_variable_name, quote};
+use super::{CUDAPIN, DEFAULT_PATH, HOME, Image, PREFIX};
+use crate::activate::{self, APPTAINER_DRIVER, Environment, LIBRARY_PATH, is_variable_name, quote};
+use crate::catalog::HARDWARE;
 use crate::error::Result;
 use crate::model::{Compatibility, CudaVersion};
 use crate::process::Process;
 use crate::util::text;
 
 const SCRIPTS: &str = "/.singularity.d";
-const APPTAINER_DRIVER: &str = "/.singularity.d/libs";
+
 /// Where Kubernetes device plugins mount the driver. NVIDIA's own runtime uses the loader's default folders.
 const KUBERNETES_DRIVER: [&str; 2] = ["/usr/local/nvidia/lib", "/usr/local/nvidia/lib64"];
 /// Sites with no overlay filesystem can bind only over what exists.
@@ -31,6 +32,10 @@ fn exports<'a>(variables: impl IntoIterator<Item = (&'a String, &'a String)>) ->
             .map(|(name, value)| format!("export {name}={}\n", quote(value))),
         "",
     )
+}
+
+fn is_search_path(name: &str) -> bool {
+    [LIBRARY_PATH, "PATH", "LIBRARY_PATH", "PKG_CONFIG_PATH"].contains(&name)
 }
 
 fn words(words: &[String]) -> String {
@@ -50,10 +55,21 @@ impl Image {
             .collect()
     }
 
-    /// The user's library path goes behind ours, and their other variables have the last word.
+    fn environment(&self, driver: &[&str]) -> Environment {
+        let cudapin = self.has_test.then_some(Path::new(CUDAPIN));
+        Environment::in_image(
+            Path::new(PREFIX),
+            &self.lock.selection(self.arch),
+            &self.lock.capabilities(self.arch),
+            driver,
+            cudapin,
+        )
+    }
+
+    /// The user's search paths go behind ours, and their other variables have the last word.
     fn environment_script(&self) -> String {
-        let (path, others): (Vec<_>, Vec<_>) = self.settings.env.iter().partition(|(name, _)| *name == LIBRARY_PATH);
-        let ours = activate::posix(&Environment::in_image(Path::new(PREFIX), &[APPTAINER_DRIVER]));
+        let (path, others): (Vec<_>, Vec<_>) = self.settings.env.iter().partition(|(name, _)| is_search_path(name));
+        let ours = activate::posix(&self.environment(&[APPTAINER_DRIVER]));
         format!("{OUR_PART}{}{ours}\n{}", exports(path), exports(others))
     }
 
@@ -135,6 +151,19 @@ impl Image {
         let series = self.lock.cuda.series;
         let oldest =
             if self.lock.compatibility == Compatibility::Minor { CudaVersion { minor: 0, ..series } } else { series };
+        let forward = self
+            .lock
+            .packages_for(self.arch)
+            .into_iter()
+            .find(|package| package.component.is("compat"))
+            .filter(|_| self.has_test);
+        let forward = forward.and_then(|package| HARDWARE.cuda_for_driver(&package.version));
+        // NVIDIA's runtime starts the container if any of the alternatives between spaces holds.
+        let branches = HARDWARE
+            .forward_branches()
+            .into_iter()
+            .filter(|branch| forward.is_some_and(|cuda| HARDWARE.runs_forward(cuda, *branch)));
+        let or_older = text::join(branches.map(|branch| format!(" driver>={branch},driver<{}", branch + 1)), "");
         let mut env = self.base.env.clone();
         for (name, value) in [
             ("PATH", DEFAULT_PATH),
@@ -144,21 +173,24 @@ impl Image {
             env.entry(name.to_owned()).or_insert_with(|| value.to_owned());
         }
         env.extend([
-            ("NVIDIA_REQUIRE_CUDA".to_owned(), format!("cuda>={oldest}")),
+            ("NVIDIA_REQUIRE_CUDA".to_owned(), format!("cuda>={oldest}{or_older}")),
             ("CUDA_VERSION".to_owned(), self.lock.cuda.to_string()),
         ]);
         env.extend(self.settings.env.clone());
-        let ours = Environment::in_image(Path::new(PREFIX), &KUBERNETES_DRIVER).apply(&Process::with_variables(&env));
-        let ours = ours.into_iter().filter(|(name, _)| *name == LIBRARY_PATH || !self.settings.env.contains_key(*name));
+        let ours = self.environment(&KUBERNETES_DRIVER).apply(&Process::with_variables(&env));
+        let ours = ours.into_iter().filter(|(name, _)| is_search_path(name) || !self.settings.env.contains_key(*name));
         env.extend(ours.map(|(name, value)| (name.to_owned(), value.to_string_lossy().into_owned())));
 
         let mut settings = Value::Object(self.base.other.clone());
         settings["Env"] = env.iter().map(|(name, value)| format!("{name}={value}")).collect();
         settings["Labels"] = json!(self.labels());
-        (settings["Entrypoint"], settings["Cmd"]) = match &self.settings.run {
-            Some(run) => (json!(run), json!([])),
-            None => (json!(self.base.entrypoint), json!(self.base.command)),
-        };
+        let (entrypoint, command) =
+            self.settings.run.as_ref().map_or((&self.base.entrypoint, &self.base.command[..]), |run| (run, &[]));
+        // An OCI image runs no script as it starts, so `run` is what chooses the driver.
+        let chooser =
+            [CUDAPIN, "run", "--project", HOME, "--prefix", PREFIX, "--"].into_iter().filter(|_| forward.is_some());
+        settings["Entrypoint"] = chooser.chain(entrypoint.iter().map(String::as_str)).collect();
+        settings["Cmd"] = json!(command);
         settings
     }
 }

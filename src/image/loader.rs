@@ -1,93 +1,74 @@
-//! What the image's loader would find, worked out without running it.
+//! An image's files as its loader sees them.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::files::Files;
+use crate::elf::loader::{self, Loader, System};
 use crate::elf::{self, Needs};
-use crate::model::Arch;
+use crate::model::{Arch, is_driver_library};
 
-/// The runtime brings these from the host.
-fn is_driver_library(name: &str) -> bool {
-    name.starts_with("libcuda.so")
-        || name.starts_with("libnvidia-") && name.contains(".so")
-        || name.starts_with("libnvcuvid.so")
+pub struct ImageSystem<'a> {
+    files: &'a Files,
+    arch: Arch,
+    library_path: &'a str,
+    folders: Vec<PathBuf>,
+    /// Nothing runs `ldconfig` again, so only what the base has in it is found through it.
+    cache: Vec<(String, PathBuf)>,
 }
 
-/// The folders that one distribution's loader or another's always searches.
-pub fn default_folders(arch: Arch) -> Vec<PathBuf> {
+impl<'a> ImageSystem<'a> {
+    /// `library_path` is the image's own `LD_LIBRARY_PATH`.
+    pub fn new(files: &'a Files, arch: Arch, library_path: &'a str, libc_folder: &Path) -> Self {
+        let cache = files.data("/etc/ld.so.cache").and_then(|data| data.head(16 << 20).ok()).unwrap_or_default();
+        Self {
+            files,
+            arch,
+            library_path,
+            folders: loader::default_folders(libc_folder),
+            cache: loader::parse_cache(&cache),
+        }
+    }
+
+    /// What the program at `path` needs, directly or not, that the image lacks. The runtime brings the driver.
+    pub fn missing(&self, path: &Path) -> BTreeSet<String> {
+        let Some(loader) = Loader::start(self, path, &[]) else { return BTreeSet::new() };
+        let interpreters = loader.loaded().filter_map(|found| found.needs.interpreter.clone());
+        let absent = loader.objects.iter().filter(|object| object.found.is_none() && !is_driver_library(&object.name));
+        interpreters
+            .filter(|interpreter| self.files.data(interpreter).is_none())
+            .chain(absent.map(|object| object.name.clone()))
+            .collect()
+    }
+}
+
+impl System for ImageSystem<'_> {
+    fn needs(&self, path: &Path) -> Option<Needs> {
+        elf::needs(self.files.data(path)?.open().ok()?).filter(|needs| needs.arch == Some(self.arch))
+    }
+
+    fn real_path(&self, path: &Path) -> PathBuf {
+        self.files.resolve(path)
+    }
+
+    fn cache(&self) -> &[(String, PathBuf)] {
+        &self.cache
+    }
+
+    fn default_folders(&self) -> &[PathBuf] {
+        &self.folders
+    }
+
+    fn library_path(&self) -> &str {
+        self.library_path
+    }
+}
+
+/// Where one distribution or another keeps its C library.
+pub fn libc_folders(arch: Arch) -> Vec<PathBuf> {
     let own = format!("lib/{arch}-linux-gnu");
     [&own, "lib64", "lib"]
         .into_iter()
         .flat_map(|name| [Path::new("/usr").join(name), Path::new("/").join(name)])
         .collect()
-}
-
-pub struct Loader<'a> {
-    files: &'a Files,
-    arch: Arch,
-    folders: Vec<PathBuf>,
-    /// The base's `ld.so.cache`. Nothing runs `ldconfig` again, so only what is in it already is found through it.
-    cached: Vec<PathBuf>,
-}
-
-impl<'a> Loader<'a> {
-    /// `library_path` is the image's own `LD_LIBRARY_PATH`, and `system` the folder of its C library.
-    pub fn new(files: &'a Files, arch: Arch, library_path: &str, system: &Path) -> Self {
-        let cache = files.data("/etc/ld.so.cache").and_then(|data| data.head(16 << 20).ok()).unwrap_or_default();
-        let cached = String::from_utf8_lossy(&cache)
-            .split('\0')
-            .filter_map(|text| Some(PathBuf::from(&text[text.find('/')?..])))
-            .collect();
-        // A loader that has a folder for its architecture also searches plain /usr/lib. The others don't.
-        let plain = system.ends_with(format!("{arch}-linux-gnu")).then(|| ["/lib", "/usr/lib"].map(PathBuf::from));
-        let named = library_path.split(':').filter(|folder| folder.starts_with('/')).map(PathBuf::from);
-        Self {
-            files,
-            arch,
-            cached,
-            folders: named.chain([system.to_owned()]).chain(plain.into_iter().flatten()).collect(),
-        }
-    }
-
-    fn needs(&self, path: &Path) -> Option<Needs> {
-        elf::needs(self.files.data(path)?.open().ok()?).filter(|needs| needs.arch == Some(self.arch))
-    }
-
-    /// What the program at `path` needs, directly or not, that the image lacks. `peers` are names to take as loaded.
-    pub fn missing(&self, path: &Path, peers: &BTreeSet<String>) -> BTreeSet<String> {
-        let (mut missing, mut seen) = (BTreeSet::new(), BTreeSet::new());
-        let mut queue = std::collections::VecDeque::from([(self.files.resolve(path), Vec::new())]);
-        while let Some((path, inherited)) = queue.pop_front() {
-            let Some(needs) = self.needs(&path) else { continue };
-            missing.extend(needs.interpreter.filter(|interpreter| self.files.data(interpreter).is_none()));
-            let origin = path.parent().unwrap_or(&path).to_string_lossy();
-            let own = needs
-                .search_path
-                .iter()
-                .map(|entry| PathBuf::from(entry.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin)));
-            let (search, passed_on): (Vec<PathBuf>, _) = if needs.search_path_is_inherited {
-                let all: Vec<PathBuf> = own.chain(inherited).collect();
-                (all.clone(), all)
-            } else {
-                (own.collect(), inherited)
-            };
-            for name in needs.libraries.into_iter().filter(|name| !is_driver_library(name) && seen.insert(name.clone()))
-            {
-                let cached = self.cached.iter().filter(|path| path.ends_with(&name)).cloned();
-                match search
-                    .iter()
-                    .chain(&self.folders)
-                    .map(|folder| folder.join(&name))
-                    .chain(cached)
-                    .find(|path| self.needs(path).is_some())
-                {
-                    Some(found) => queue.push_back((found, passed_on.clone())),
-                    None if peers.contains(&name) => {}
-                    None => drop(missing.insert(name)),
-                }
-            }
-        }
-        missing
-    }
 }

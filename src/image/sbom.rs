@@ -7,8 +7,13 @@ use crate::project::Lock;
 
 pub fn sbom(lock: &Lock, arch: Arch) -> String {
     let base_packages = lock.image.iter().flat_map(|pin| &pin.packages);
-    let mut components: Vec<Value> =
-        lock.packages.iter().chain(base_packages).filter(|package| package.arch == arch).map(component).collect();
+    let mut components: Vec<Value> = lock
+        .packages_for(arch)
+        .iter()
+        .chain(base_packages)
+        .filter(|package| package.arch == arch)
+        .map(component)
+        .collect();
     if let Some(pin) = lock.image.as_ref().filter(|pin| pin.packages.is_empty()) {
         let hashes: Vec<Value> =
             pin.digests.get(&arch).iter().map(|blob| json!({"alg": "SHA-256", "content": blob.sha256})).collect();
@@ -35,9 +40,10 @@ fn component(package: &Package) -> Value {
     let purl = match package.source {
         Source::CondaForge => {
             let parts: Vec<&str> = file.trim_end_matches(".conda").rsplitn(3, '-').collect();
+            let own_version = parts.get(1).unwrap_or(&"");
             format!(
-                "pkg:conda/{}@{version}?build={}&channel=conda-forge&subdir={folder}&type=conda",
-                parts[parts.len() - 1],
+                "pkg:conda/{}@{own_version}?build={}&channel=conda-forge&subdir={folder}&type=conda",
+                package.name(),
                 parts[0]
             )
         }
@@ -46,12 +52,12 @@ fn component(package: &Package) -> Value {
             file.split('-').next().unwrap_or_default().replace('_', "-")
         ),
         Source::Nvidia => {
-            format!("pkg:generic/nvidia/{}@{version}?checksum=sha256:{}", definition.nvidia, package.sha256)
+            format!("pkg:generic/nvidia/{}@{version}?checksum=sha256:{}", package.name(), package.sha256)
         }
     };
     json!({
         "type": "library",
-        "bom-ref": file,
+        "bom-ref": format!("{}/{file}", package.component),
         "name": definition.name,
         "version": version,
         "purl": purl,

@@ -1,15 +1,9 @@
-//! Components, and the archives that hold them.
-
-use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
-use std::sync::LazyLock;
+//! Archives, and where they come from.
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Sha256, Version, named_enum};
+use super::{Component, Sha256, Version, named_enum};
 use crate::util::text;
-use crate::util::yaml::serde_as_text;
 
 named_enum!(Arch, "architecture", {
     X86_64 = "x86_64" | "amd64" | "x86-64" | "x64",
@@ -18,6 +12,13 @@ named_enum!(Arch, "architecture", {
 
 impl Arch {
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
+
+    pub fn conda_subdir(self) -> &'static str {
+        match self {
+            Self::X86_64 => "linux-64",
+            Self::Aarch64 => "linux-aarch64",
+        }
+    }
 }
 
 named_enum!(
@@ -27,87 +28,6 @@ named_enum!(
     Wheels = "wheels",
     Nvidia = "nvidia",
 });
-
-/// An entry of `manifests/components.yaml`.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Definition {
-    pub name: String,
-    pub conda: String,
-    #[serde(default)]
-    pub default: bool,
-    #[serde(default)]
-    pub libraries: Vec<String>,
-    #[serde(default)]
-    pub wheel: String,
-    #[serde(default)]
-    pub nvidia: String,
-    /// The rest is for the packages of an image's base.
-    #[serde(default)]
-    pub keep: BTreeMap<String, Vec<String>>,
-    pub series: Option<Version>,
-    pub licence: Option<String>,
-}
-
-static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
-    yaml_serde::from_str(include_str!("../../manifests/components.yaml")).expect("the built-in components are valid")
-});
-
-/// A part of the toolkit, which can be asked for by name, or of an image's base, which can't.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Component(usize);
-
-impl Component {
-    /// Those of the toolkit.
-    pub fn all() -> impl Iterator<Item = Self> {
-        Self::with_base().filter(|component| !component.is_base())
-    }
-
-    pub fn with_base() -> impl Iterator<Item = Self> {
-        (0..DEFINITIONS.len()).map(Self)
-    }
-
-    pub fn is_base(self) -> bool {
-        !self.definition().keep.is_empty()
-    }
-
-    pub fn is_glibc(self) -> bool {
-        self.name() == "glibc"
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::with_base().find(|component| component.name().eq_ignore_ascii_case(name))
-    }
-
-    pub fn definition(self) -> &'static Definition {
-        &DEFINITIONS[self.0]
-    }
-
-    pub fn name(self) -> &'static str {
-        &self.definition().name
-    }
-
-    /// The library that programs link to, such as `libcublas`.
-    pub fn main_library(self) -> &'static str {
-        &self.definition().libraries[0]
-    }
-}
-
-impl FromStr for Component {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        text::choose("component", name, &Self::all().map(Self::name).collect::<Vec<_>>()).map(Self)
-    }
-}
-
-impl fmt::Display for Component {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-serde_as_text!(Component);
 
 /// One archive. It has no address, so it can be found on any mirror of its source.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -131,6 +51,12 @@ pub struct Package {
     /// Built for Jetson boards, which can't use the Arm server builds before CUDA 13.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub jetson: bool,
+    /// The CUDA major that an add-on was built for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub for_cuda: Option<u32>,
+    /// Its headers and link-time files are kept too. Only a lock sets this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub headers: bool,
 }
 
 impl Package {
@@ -151,9 +77,31 @@ impl Package {
         ((self.size as f64 * low) as u64, (self.size as f64 * high) as u64)
     }
 
-    pub fn total_size<'a>(packages: impl IntoIterator<Item = &'a Self>) -> u64 {
-        packages.into_iter().fold(0, |total, package| total.saturating_add(package.size))
+    /// About how many files and links it adds.
+    pub fn file_estimate(&self) -> u64 {
+        6 + self.component.definition().files + if self.headers { 20 } else { 0 }
     }
+
+    pub fn total_size<'a>(packages: impl IntoIterator<Item = &'a Self>) -> u64 {
+        let archives = text::unique(packages.into_iter().map(|package| (package.sha256, package.size)));
+        archives.into_iter().fold(0, |total, (_, size)| total.saturating_add(size))
+    }
+
+    /// What `manifests/components.yaml` calls it.
+    pub fn name(&self) -> &str {
+        let first = self.file.split('-').next().unwrap_or_default();
+        match self.source {
+            Source::CondaForge => self.file.rsplitn(3, '-').last().unwrap_or_default(),
+            Source::Wheels => split_wheel_project(&self.folder).0,
+            Source::Nvidia => self.folder.split('/').next().filter(|key| !key.is_empty()).unwrap_or(first),
+        }
+    }
+}
+
+/// `nvidia-cublas-cu12` is `nvidia-cublas`, for CUDA 12.
+pub fn split_wheel_project(project: &str) -> (&str, Option<u32>) {
+    let split = project.rsplit_once("-cu").and_then(|(name, major)| Some((name, Some(major.parse().ok()?))));
+    split.unwrap_or((project, None))
 }
 
 fn any_component<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Component, D::Error> {

@@ -1,14 +1,21 @@
 //! What the user asks for, apart from the machines to run it on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Component, CudaRange, Source, named_enum};
+use super::{Component, CudaRange, ReleaseVersion, Source, named_enum};
 
 named_enum!(Prefer, "preference", {
     Newest = "newest",
     Smallest = "smallest",
+});
+
+named_enum!(
+    /// Whether a newer libcuda may stand in for the machine's own.
+    Compat, "kind of compatibility", {
+    None = "none" | "off",
+    Forward = "forward",
 });
 
 named_enum!(
@@ -17,9 +24,26 @@ named_enum!(
     Native = "native",
     /// Newer than a driver, within one major: compiled code runs, and PTX doesn't.
     Minor = "minor",
+    /// Newer than a driver, and run by a newer libcuda from the prefix.
+    Forward = "forward",
     /// No driver is known.
     Unchecked = "unchecked",
 });
+
+/// What a preset or a program needs. The lock keeps it, so neither has to be there to install.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Consumer {
+    /// A preset's name, or the last part of a path with `./` before it.
+    pub name: String,
+    /// Each with the major versions that will do. An empty set takes any.
+    pub components: BTreeMap<Component, BTreeSet<u32>>,
+    /// It loads PTX, which fails under minor compatibility.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ptx: bool,
+    #[serde(default, skip_serializing)]
+    pub note: Option<String>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,9 +54,13 @@ pub struct Request {
     pub with: BTreeSet<Component>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub without: BTreeSet<Component>,
+    #[serde(default, rename = "for", skip_serializing_if = "Vec::is_empty")]
+    pub consumers: Vec<Consumer>,
     /// In order of preference.
     pub source: Vec<Source>,
     pub prefer: Prefer,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compat: Option<Compat>,
 }
 
 impl Default for Request {
@@ -41,15 +69,29 @@ impl Default for Request {
             cuda: None,
             with: BTreeSet::new(),
             without: BTreeSet::new(),
+            consumers: Vec::new(),
             source: Source::ALL.to_vec(),
             prefer: Prefer::Newest,
+            compat: None,
         }
     }
 }
 
 impl Request {
-    pub fn components(&self) -> Vec<Component> {
-        let asked = |component: &Component| component.definition().default || self.with.contains(component);
-        Component::all().filter(asked).filter(|component| !self.without.contains(component)).collect()
+    /// The components that are named, by default or otherwise.
+    pub fn asked(&self) -> BTreeSet<Component> {
+        let defaults = Component::offered().filter(|component| component.definition().default);
+        let consumed = self.consumers.iter().flat_map(|consumer| consumer.components.keys().copied());
+        let all = defaults.chain(consumed).chain(self.with.iter().copied());
+        all.filter(|component| !self.without.contains(component)).collect()
+    }
+
+    /// Those, with all that they need in a release.
+    pub fn components(&self, cuda: ReleaseVersion) -> BTreeSet<Component> {
+        self.asked().into_iter().flat_map(|component| component.with_needs(Some(cuda))).collect()
+    }
+
+    pub fn allows_forward(&self) -> bool {
+        self.compat == Some(Compat::Forward)
     }
 }

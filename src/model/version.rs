@@ -28,6 +28,12 @@ impl Version {
         self.parts[..shared] < other.parts[..shared]
     }
 
+    /// Its first three parts, for comparing with a range.
+    pub fn as_release(&self) -> ReleaseVersion {
+        let part = |index| self.parts.get(index).copied().unwrap_or(0);
+        ReleaseVersion { series: CudaVersion { major: part(0), minor: part(1) }, update: part(2) }
+    }
+
     pub fn parse_glibc(text: &str) -> Result<Self, String> {
         match text.parse::<Self>() {
             Ok(version) if version.major() == 2 && version.parts.len() >= 2 => Ok(version),

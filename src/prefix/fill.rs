@@ -2,17 +2,16 @@
 
 use serde::Serialize;
 
+use super::Prefix;
 use super::tree::Tree;
-use super::{Prefix, Selection};
 use crate::disk::{Replacement, Volume};
 use crate::error::{Error, MAKE_ROOM, Result};
 use crate::fetch::Fetcher;
-use crate::model::Package;
+use crate::model::{Package, Selection};
 use crate::store::{Depth, Entry, Store};
 
-/// Files, links and folders, about, in a prefix and in the store.
+/// About how many files, links and folders every prefix has.
 const FILES_PER_PREFIX: u64 = 15;
-const FILES_PER_PACKAGE: u64 = 6;
 
 pub struct Filler<'a> {
     pub store: &'a Store,
@@ -43,7 +42,7 @@ impl Filler<'_> {
         Needs {
             download_bytes: Package::total_size(missing(&selection.packages, &found)),
             disk_bytes: sizes.fold(0, u64::saturating_add),
-            files: FILES_PER_PREFIX + FILES_PER_PACKAGE * selection.packages.len() as u64,
+            files: FILES_PER_PREFIX + selection.packages.iter().map(Package::file_estimate).sum::<u64>(),
         }
     }
 
@@ -66,7 +65,7 @@ impl Filler<'_> {
         self.store.remember(prefix.path());
         let entries =
             self.gather(&selection.packages, (!prefix.generation(&selection.id()).is_dir()).then_some(prefix))?;
-        prefix.publish(&Tree::new(selection, &entries), self.depth, companion()?)?;
+        prefix.publish(&Tree::new(selection, &entries)?, self.depth, companion()?)?;
         Ok(true)
     }
 
@@ -94,7 +93,7 @@ impl Filler<'_> {
         let Some(cache) = Volume::of(self.store.root()) else {
             return Ok(());
         };
-        let files = FILES_PER_PACKAGE * wanted.len() as u64;
+        let files = wanted.iter().map(|package| package.file_estimate()).sum();
         let advise = |error: Error| error.hint(MAKE_ROOM);
         cache.check_room(self.store.root(), unpacked.saturating_add(largest_download), files).map_err(advise)?;
         let Some((prefix, target)) = prefix.and_then(|prefix| Some((prefix, Volume::of(&prefix.real_path())?))) else {

@@ -5,26 +5,15 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::model::{Arch, Package, ReleaseVersion, Sha256};
+use crate::model::{ReleaseVersion, Selection, Sha256};
 use crate::store::{self, Contents};
 use crate::util::{text, yaml};
 
 pub const MANIFEST: &str = "manifest.json";
 const FORMAT: u32 = 1;
 
-/// The packages of one architecture from one lock. They alone decide a generation's contents, and so its name.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Selection {
-    pub cuda: ReleaseVersion,
-    pub packages: Vec<Package>,
-}
-
+/// The name of a selection's generation.
 impl Selection {
-    /// There is always a package.
-    pub fn arch(&self) -> Arch {
-        self.packages[0].arch
-    }
-
     pub fn is_id(text: &str) -> bool {
         text.split_once('-').is_some_and(|(cuda, hash)| {
             cuda.parse::<ReleaseVersion>().is_ok() && hash.len() == 12 && hex::decode(hash).is_ok()

@@ -8,6 +8,7 @@
 //! ```
 
 mod fill;
+mod generated;
 mod manifest;
 mod prune;
 mod publish;
@@ -17,15 +18,16 @@ mod verify;
 use std::path::{Path, PathBuf};
 
 pub use fill::{Filler, Needs};
-pub use manifest::{Manifest, Selection};
+pub use manifest::Manifest;
 pub use tree::{Item, Tree};
 pub use verify::Finding;
 
 use crate::disk::{self, Lease, Scratch};
 use crate::error::{Error, Result};
+use crate::model::Selection;
 use crate::store::Depth;
 
-const MARKER: &str = ".cudapin-prefix";
+pub const MARKER: &str = ".cudapin-prefix";
 const GENERATIONS: &str = "generations";
 const CURRENT: &str = "current";
 const LEASE: &str = ".cudapin-lease";

@@ -5,11 +5,10 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-
-use super::manifest::{MANIFEST, Manifest, Selection};
+use super::generated::Generated;
+use super::manifest::{MANIFEST, Manifest};
 use super::{CURRENT, GENERATIONS, Prefix};
-use crate::model::Blake3;
+use crate::model::{Blake3, Selection};
 use crate::store::{Contents, Entry, FileRecord, is_executable};
 use crate::{disk, ui};
 
@@ -19,7 +18,7 @@ enum Origin {
         path: PathBuf,
         linkable: bool,
     },
-    Generated(String),
+    Generated(Vec<u8>),
 }
 
 pub struct Tree {
@@ -39,7 +38,7 @@ pub enum Method {
 /// One thing in a prefix, for writing the prefix somewhere other than a folder.
 pub enum Item {
     Stored { path: PathBuf, size: u64, executable: bool },
-    Text(String),
+    Bytes(Vec<u8>),
     Link(String),
 }
 
@@ -55,9 +54,9 @@ impl Tree {
                     size: contents.files[name].size,
                     executable: is_executable(name),
                 },
-                (Some(Origin::Generated(text)), _) => Item::Text(text.clone()),
+                (Some(Origin::Generated(bytes)), _) => Item::Bytes(bytes.clone()),
                 (None, Some(target)) => Item::Link(target.clone()),
-                (None, None) => Item::Text(self.manifest.to_json()),
+                (None, None) => Item::Bytes(self.manifest.to_json().into()),
             };
             (format!("{generation}/{name}"), item)
         });
@@ -67,7 +66,7 @@ impl Tree {
     }
 
     /// Stamps the entries, since they are about to be used.
-    pub fn new(selection: &Selection, entries: &[Entry]) -> Self {
+    pub fn new(selection: &Selection, entries: &[Entry]) -> io::Result<Self> {
         let (mut contents, mut origins) = (Contents::default(), BTreeMap::new());
         for entry in entries {
             let linkable = entry.stamp().is_ok();
@@ -77,14 +76,17 @@ impl Tree {
             }
             contents.links.extend(entry.contents.links.clone());
         }
-        contents.links.insert("lib64".to_owned(), "lib".to_owned());
-        let versions = version_json(selection);
-        contents.files.insert(
-            "version.json".to_owned(),
-            FileRecord { size: versions.len() as u64, blake3: Blake3::of(&versions) },
-        );
-        origins.insert("version.json".to_owned(), Origin::Generated(versions));
-        Self { manifest: Manifest::new(selection.clone(), contents), origins }
+        let generated = Generated::new(selection, entries)?;
+        for (name, bytes) in generated.files {
+            contents
+                .files
+                .entry(name.clone())
+                .or_insert(FileRecord { size: bytes.len() as u64, blake3: Blake3::of(&bytes) });
+            origins.entry(name).or_insert(Origin::Generated(bytes));
+        }
+        contents.links.extend(generated.links);
+        contents.links.retain(|name, _| !origins.contains_key(name));
+        Ok(Self { manifest: Manifest::new(selection.clone(), contents), origins })
     }
 
     /// Every path in a generation, the manifest last.
@@ -97,7 +99,7 @@ impl Tree {
         destination.parent().map_or(Ok(()), fs_err::create_dir_all)?;
         match (self.origins.get(path), self.manifest.contents.links.get(path)) {
             (Some(Origin::Stored { path, linkable }), _) => place(path, destination, *linkable, method),
-            (Some(Origin::Generated(text)), _) => disk::write(destination, text),
+            (Some(Origin::Generated(bytes)), _) => disk::write(destination, bytes),
             (None, Some(target)) => fs_err::os::unix::fs::symlink(target, destination),
             (None, None) => disk::write(destination, self.manifest.to_json()),
         }
@@ -135,16 +137,4 @@ fn fall_back(method: &mut Method, next: Method, leftover: &Path, error: &io::Err
     ui::detail(format_args!("{method:?} isn't possible here ({error}), so {next:?} is next"));
     let _ = std::fs::remove_file(leftover);
     *method = next;
-}
-
-/// The keys are NVIDIA's, because CMake and others read this file.
-fn version_json(selection: &Selection) -> String {
-    let mut versions = BTreeMap::from([("cuda", json!({"name": "CUDA SDK", "version": selection.cuda}))]);
-    for package in &selection.packages {
-        versions.insert(
-            &package.component.definition().nvidia,
-            json!({"name": package.component, "version": package.version}),
-        );
-    }
-    serde_json::to_string_pretty(&versions).expect("plain data") + "\n"
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::manifest::{MANIFEST, Manifest};
 use super::{CURRENT, GENERATIONS, Installed, LEASE, MARKER, Prefix};
 use crate::disk::{self, Scratch};
-use crate::store::{Depth, Fault, check_link};
+use crate::store::{Contents, Depth, Fault, check_link, is_executable};
 use crate::ui;
 
 /// Where files that cudapin didn't make go when they are in the way. They are never deleted.
@@ -24,7 +24,16 @@ pub struct Finding {
 impl Prefix {
     /// What is missing or changed.
     pub fn damage(&self, installed: &Installed, depth: Depth) -> Vec<Finding> {
-        let mut faults = installed.manifest.contents.check(&installed.folder, depth);
+        self.damage_to(&installed.manifest.contents, installed, depth)
+    }
+
+    /// The same for libraries and programs alone. Looking at thousands of headers on NFS would slow every start.
+    pub fn damage_to_code(&self, installed: &Installed) -> Vec<Finding> {
+        self.damage_to(&installed.manifest.contents.only(is_executable), installed, Depth::Sizes)
+    }
+
+    fn damage_to(&self, contents: &Contents, installed: &Installed, depth: Depth) -> Vec<Finding> {
+        let mut faults = contents.check(&installed.folder, depth);
         for name in installed.manifest.top_level() {
             faults.extend(
                 check_link(&self.path.join(name), &Self::top_target(name)).map(|fault| (name.to_owned(), fault)),

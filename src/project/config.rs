@@ -9,13 +9,14 @@ use serde::de::{self, Deserializer, MapAccess, Visitor};
 use crate::catalog::TypedDriver;
 use crate::error::{Error, Result};
 use crate::host::Reading;
-use crate::model::{Component, CudaRange, Prefer, Source};
+use crate::model::{Compat, Component, CudaRange, Prefer, Source};
 use crate::util::text;
 use crate::util::yaml::{self, Document, Keys, List};
 
 pub const CONFIG_FILE: &str = "cudapin.yaml";
 const FORMAT: u32 = 1;
-const KEYS: &[&str] = &["version", "cuda", "with", "without", "source", "prefer", "targets", "prefix", "image"];
+const KEYS: &[&str] =
+    &["version", "cuda", "with", "without", "for", "source", "prefer", "compat", "targets", "prefix", "image"];
 
 #[derive(Default, Deserialize)]
 pub struct Config {
@@ -24,6 +25,9 @@ pub struct Config {
     pub without: Option<List<Component>>,
     pub source: Option<List<Source>>,
     pub prefer: Option<Prefer>,
+    #[serde(rename = "for")]
+    pub consumers: Option<List<String>>,
+    pub compat: Option<Compat>,
     pub targets: Option<List<TargetEntry>>,
     pub prefix: Option<PathBuf>,
     pub image: Option<super::ImageSettings>,

@@ -6,7 +6,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::model::{Arch, Blob, Compatibility, Package, ReleaseVersion, Request, Target, Version, named_enum};
+use crate::model::{
+    Arch, Blob, Capability, Compatibility, Package, ReleaseVersion, Request, Selection, Target, Version, named_enum,
+};
 use crate::util::text;
 use crate::util::yaml::{self, Document};
 
@@ -62,7 +64,7 @@ impl Lock {
         mut packages: Vec<Package>,
     ) -> Self {
         packages.sort();
-        let super::Wanted { request, targets, probed } = wanted;
+        let super::Wanted { request, targets, probed, .. } = wanted;
         Self { version: FORMAT, cuda, compatibility, request, probed, targets, packages, image: None }
     }
 
@@ -84,7 +86,7 @@ impl Lock {
             return Err("it has no targets or no packages".to_owned());
         }
         for arch in self.architectures() {
-            for component in self.request.components() {
+            for component in self.request.asked() {
                 let packages =
                     self.packages.iter().filter(|package| package.arch == arch && package.component == component);
                 match text::unique(packages.map(|package| &package.version)).len() {
@@ -121,7 +123,19 @@ impl Lock {
         if architectures.contains(&Arch::HOST) { Arch::HOST } else { architectures[0] }
     }
 
+    /// The archives to install. One that serves two components is there once, as the first of them.
     pub fn packages_for(&self, arch: Arch) -> Vec<Package> {
-        self.packages.iter().filter(|package| package.arch == arch).cloned().collect()
+        let mut seen = std::collections::BTreeSet::new();
+        self.packages.iter().filter(|package| package.arch == arch && seen.insert(package.sha256)).cloned().collect()
+    }
+
+    pub fn selection(&self, arch: Arch) -> Selection {
+        Selection { cuda: self.cuda, packages: self.packages_for(arch) }
+    }
+
+    /// The capabilities of that architecture's GPUs, lowest first.
+    pub fn capabilities(&self, arch: Arch) -> Vec<Capability> {
+        let gpus = self.targets.iter().filter(|target| target.arch == arch).flat_map(|target| &target.gpus);
+        gpus.filter_map(|gpu| gpu.capability).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 }

@@ -1,6 +1,7 @@
 //! A project: a folder with `cudapin.yaml`, `cudapin.lock`, or both.
 
 mod config;
+mod consumers;
 mod image;
 mod lock;
 mod settings;

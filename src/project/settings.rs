@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::config::TargetEntry;
 use super::lock::Field;
-use super::{Config, Lock, Project};
+use super::{Config, Lock, Project, consumers};
 use crate::catalog::{TypedDriver, TypedGpu};
 use crate::error::{Error, Result};
 use crate::host::{self, Reading, Status};
-use crate::model::{Arch, Component, CudaRange, Prefer, Request, Source, Target, Version};
+use crate::inspect::Reason;
+use crate::model::{Arch, Compat, Component, CudaRange, Prefer, Request, Source, Target, Version};
 use crate::process::Process;
 use crate::ui;
 use crate::util::text;
@@ -37,18 +38,24 @@ pub struct Choices {
     /// Which releases will do: 12, 12.4, 12.4.1 or ">=12.2,<13"
     #[arg(long, value_name = "REQ")]
     pub cuda: Option<CudaRange>,
-    /// Components beyond the default cudart,cublas,nvrtc
+    /// Components beyond the default cudart,cublas,nvrtc: headers, nvcc, gcc, curand, cufft, cusparse, cusolver, nvjitlink, cudnn, nccl
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub with: Vec<Component>,
     /// Components to leave out
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub without: Vec<Component>,
+    /// Install what this needs: cudarc, candle, burn, llama.cpp, cmake, ctranslate2, onnxruntime, or the path of a program, library or folder; repeatable
+    #[arg(long = "for", value_name = "WHAT")]
+    pub consumers: Vec<String>,
     /// Sources in order of preference [default: conda-forge,wheels,nvidia]
     #[arg(long, value_name = "S,...", value_delimiter = ',')]
     pub source: Vec<Source>,
     /// Which of the fitting releases: newest or smallest [default: newest]
     #[arg(long, value_name = "WHICH")]
     pub prefer: Option<Prefer>,
+    /// forward: on an old data-centre driver, bring a newer libcuda [default: none]
+    #[arg(long, value_name = "KIND")]
+    pub compat: Option<Compat>,
 }
 
 impl Choices {
@@ -68,6 +75,8 @@ pub struct Wanted {
     pub request: Request,
     pub targets: Vec<Target>,
     pub probed: Vec<Field>,
+    /// What the files of `--for PATH` asked for.
+    pub reasons: Vec<Reason>,
 }
 
 impl Wanted {
@@ -83,7 +92,9 @@ impl Wanted {
         };
         let pairs = [
             ("cuda", range(old), range(new)),
-            ("components", text::join(old.components(), ","), text::join(new.components(), ",")),
+            ("components", text::join(old.asked(), ","), text::join(new.asked(), ",")),
+            ("for", consumers::describe(&old.consumers), consumers::describe(&new.consumers)),
+            ("compat", old.compat.unwrap_or(Compat::None).to_string(), new.compat.unwrap_or(Compat::None).to_string()),
             ("source", text::join(&old.source, ","), text::join(&new.source, ",")),
             ("prefer", old.prefer.to_string(), new.prefer.to_string()),
             ("targets", plain(&lock.targets), plain(&self.targets)),
@@ -107,17 +118,17 @@ pub struct Settings<'a> {
 
 impl Settings<'_> {
     pub fn wanted(&self) -> Result<Wanted> {
-        let request = self.request()?;
+        let (request, reasons) = self.request()?;
         let (mut readings, mut probed) = self.readings()?;
         probed.retain(|field| !self.choices.states(*field));
         for reading in &mut readings {
             self.override_with_flags(reading);
         }
         let targets: BTreeSet<Target> = readings.into_iter().map(|reading| self.complete(reading)).collect();
-        Ok(Wanted { request, targets: targets.into_iter().collect(), probed })
+        Ok(Wanted { request, targets: targets.into_iter().collect(), probed, reasons })
     }
 
-    pub fn request(&self) -> Result<Request> {
+    pub fn request(&self) -> Result<(Request, Vec<Reason>)> {
         let flags = self.choices;
         let mut request = match (&self.project.config, self.lock) {
             (Some(config), _) => from_config(config),
@@ -126,6 +137,8 @@ impl Settings<'_> {
         };
         request.cuda = flags.cuda.clone().or(request.cuda);
         request.prefer = flags.prefer.unwrap_or(request.prefer);
+        request.compat = flags.compat.or(request.compat).filter(|compat| *compat != Compat::None);
+        let reasons = consumers::settle(self, &mut request)?;
         if !flags.source.is_empty() {
             request.source = text::unique(flags.source.iter().copied());
         }
@@ -136,10 +149,16 @@ impl Settings<'_> {
         if let Some(both) = request.with.intersection(&request.without).next() {
             return Err(Error::usage(format!("{both} is under both `with` and `without`")).hint("Keep one of them."));
         }
-        if request.components().is_empty() {
+        for component in request.asked() {
+            if let Some(needed) = component.with_needs(None).intersection(&request.without).next() {
+                return Err(Error::usage(format!("{needed} is under `without`, and {component} needs it"))
+                    .hint("Keep both, or leave out both."));
+            }
+        }
+        if request.asked().is_empty() {
             return Err(Error::usage("`without` leaves nothing to install").hint("Keep at least one component."));
         }
-        Ok(request)
+        Ok((request, reasons))
     }
 
     /// The machines that flags, files or the lock name, with nothing probed or assumed.
@@ -254,6 +273,8 @@ fn from_config(config: &Config) -> Request {
             .filter(|sources| !sources.is_empty())
             .unwrap_or(default.source),
         prefer: config.prefer.unwrap_or(default.prefer),
+        compat: config.compat,
+        consumers: Vec::new(),
     }
 }
 

@@ -1,10 +1,39 @@
 //! When nothing fits: naming the conflict, and the nearest ways out.
 
 use super::{Assessment, Obstacle, assess_all, best_fits};
-use crate::catalog::Catalog;
-use crate::error::Error;
-use crate::model::{CudaRange, ReleaseVersion, Request, Source, Target};
+use crate::catalog::{Catalog, HARDWARE, is_consumer_card, is_jetson};
+use crate::error::{Error, Result};
+use crate::model::{Compat, CudaRange, ReleaseVersion, Request, Source, Target};
 use crate::util::text;
+
+/// Refuses `--compat forward` for the machines on which no release could use it.
+pub fn check_forward(request: &Request, targets: &[Target]) -> Result<()> {
+    // The newest driver needs no help, if it's the others that hold the release back.
+    let newest = targets
+        .iter()
+        .map(|target| target.cuda)
+        .max()
+        .filter(|newest| targets.iter().any(|target| target.cuda < *newest));
+    for target in targets.iter().filter(|target| request.allows_forward() && Some(target.cuda) != newest) {
+        let refuse = |why: String| {
+            Error::failed(why).hint("Lock with --compat none, for the newest CUDA that the driver runs itself.")
+        };
+        if let Some(gpu) = target.gpus.iter().find(|gpu| is_consumer_card(gpu) || is_jetson(gpu)) {
+            return Err(refuse(format!(
+                "forward compatibility is for data-centre GPUs, and {gpu} would fail with error 804"
+            )));
+        }
+        let branches = HARDWARE.forward_branches();
+        if !branches.contains(&super::assess::branch_of(target)) {
+            return Err(refuse(format!(
+                "no forward-compatibility driver is known for {}. The branches that have one: {}",
+                target.driver_name(),
+                text::join(branches, ", ")
+            )));
+        }
+    }
+    Ok(())
+}
 
 pub fn explain(catalog: &Catalog, request: &Request, targets: &[Target], all: &[Assessment]) -> Error {
     // Each way out is tried, so that none is offered that wouldn't work.
@@ -26,11 +55,25 @@ pub fn explain(catalog: &Catalog, request: &Request, targets: &[Target], all: &[
     let obstacles = text::join(&nearest.obstacles, ", and ");
     let mut error = Error::failed(format!("no CUDA release{scope} fits. The nearest, {}, {obstacles}", nearest.cuda));
 
+    let mut majors = all.iter().flat_map(|assessment| &assessment.obstacles);
+    if let Some(Obstacle::Major { component, consumer, needs, .. }) =
+        majors.find(|obstacle| matches!(obstacle, Obstacle::Major { .. }))
+    {
+        error = error.hint(format!(
+            "{consumer} needs {component} {}. A build of it for another CUDA would change that.",
+            text::join(needs, " or ")
+        ));
+    }
     if let Some(cuda) = unrestricted {
         error = error.hint(format!("CUDA {cuda} fits: --cuda {}", cuda.series));
     }
     if let Some(cuda) = would_take(&Request { source: Source::ALL.to_vec(), ..request.clone() }, targets) {
         error = error.hint(format!("Another source has CUDA {cuda}: --source {}", text::join(Source::ALL, ",")));
+    }
+    let forward = Request { compat: Some(Compat::Forward), ..request.clone() };
+    if let Some(cuda) = check_forward(&forward, targets).ok().and_then(|()| would_take(&forward, targets)) {
+        error = error
+            .hint(format!("On a data-centre GPU, a newer libcuda in the prefix can run CUDA {cuda}: --compat forward"));
     }
     let apart = |target: &Target| would_take(request, std::slice::from_ref(target)).is_some();
     let one_gpu_each = targets
@@ -53,6 +96,7 @@ pub fn explain(catalog: &Catalog, request: &Request, targets: &[Target], all: &[
 fn distance(assessment: &Assessment) -> (u32, u32, bool) {
     let weight = |obstacle: &Obstacle| match obstacle {
         Obstacle::GpuDropped { .. } | Obstacle::GpuTooNew { .. } => 100,
+        Obstacle::Major { .. } => 50,
         Obstacle::Driver { .. } => 10,
         _ => 1,
     };
@@ -75,7 +119,12 @@ fn way_out(obstacle: &Obstacle, request: &Request) -> Option<String> {
                 "An image brings its own glibc, {needs} or later: with no lock yet, run `cudapin image -o app.sif` with the same flags."
             )
         }
-        Obstacle::Missing { component, .. } if request.source.len() == Source::ALL.len() => {
+        Obstacle::Missing { component, .. } if component.is("nvcc") && request.source == [Source::Wheels] => {
+            "Before CUDA 13, NVIDIA's nvcc wheel holds ptxas and no nvcc.".to_owned()
+        }
+        Obstacle::Missing { component, .. }
+            if request.source.len() == Source::ALL.len() && request.asked().contains(component) =>
+        {
             format!("If your program doesn't need it: --without {component}")
         }
         _ => return None,

@@ -2,14 +2,21 @@
 
 mod assess;
 mod conflict;
+mod machine;
+mod obstacle;
+mod select;
 #[cfg(test)]
 mod tests;
+mod warnings;
 
 pub use assess::{Assessment, driver_fit, gpu_obstacle};
 
-use assess::Obstacle;
+pub use machine::{cannot_load, cannot_run};
+pub use warnings::warnings;
 
-use crate::catalog::{Catalog, HARDWARE, is_jetson};
+use obstacle::Obstacle;
+
+use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::model::{Compatibility, Package, Prefer, ReleaseVersion, Request, Target};
 use crate::util::text;
@@ -24,7 +31,7 @@ pub struct Resolution {
 
 /// Every release in the catalog, newest first.
 pub fn assess_all(catalog: &Catalog, request: &Request, targets: &[Target]) -> Vec<Assessment> {
-    catalog.releases().iter().map(|release| Assessment::new(release, request, targets)).collect()
+    catalog.releases().iter().map(|release| Assessment::new(catalog, release, request, targets)).collect()
 }
 
 /// `keep` is the release that is locked now. It stays as long as it's among those that fit best.
@@ -40,6 +47,7 @@ pub fn resolve(
             .hint("Or save a GPU node's report, as with `srun --gpus 1 nvidia-smi > node.txt`, and pass --target node.txt.")
             .hint("Or choose a release with no check: --cuda 12.4."));
     }
+    conflict::check_forward(request, targets)?;
     let all = assess_all(catalog, request, targets);
     let candidates = best_fits(&all);
     let kept = candidates.iter().find(|candidate| Some(candidate.cuda) == keep);
@@ -78,75 +86,16 @@ fn why_newest(chosen: &Assessment, all: &[Assessment]) -> String {
     let native =
         next.newer_than.iter().filter(|_| chosen.newer_than.is_none()).map(|driver| format!("{driver} runs natively"));
     let limits = native.chain(next.obstacles.iter().map(|obstacle| obstacle.as_limit(chosen.newer_than.is_none())));
-    format!("the newest that {}", text::join(text::unique(limits), ", and that "))
-}
-
-/// What the user should know about running `cuda` on these targets.
-pub fn warnings(cuda: ReleaseVersion, compatibility: Compatibility, targets: &[Target]) -> Vec<String> {
-    let mut warnings = Vec::new();
-    let oldest = targets.iter().filter(|target| target.cuda.is_some()).min_by_key(|target| target.cuda);
-    match (compatibility, oldest) {
-        (Compatibility::Minor, Some(target)) => warnings.push(format!(
-            "CUDA {cuda} is newer than {}, so it runs under minor compatibility: code compiled for the GPU works, \
-             but PTX won't load (error 222).",
-            target.driver_name()
-        )),
-        (Compatibility::Unchecked, _) => {
-            warnings.push(format!(
-                "No driver is known, so CUDA {cuda} is unchecked. Give --driver or --target to check it."
-            ));
+    match chosen.compatibility(true) {
+        Compatibility::Forward
+            if next.newer_than.is_some()
+                || next
+                    .obstacles
+                    .iter()
+                    .any(|obstacle| matches!(obstacle, Obstacle::Driver { .. } | Obstacle::Ptx { .. })) =>
+        {
+            "the newest with a forward-compatibility driver for the targets".to_owned()
         }
-        _ => {}
+        _ => format!("the newest that {}", text::join(text::unique(limits), ", and that ")),
     }
-    warnings.extend(HARDWARE.warnings.get(&cuda).cloned());
-    if !HARDWARE.covers(cuda.series) {
-        warnings.push(format!("CUDA {cuda} is newer than this cudapin's GPU table, and may have dropped older GPUs. `cudapin test` will tell."));
-    }
-    for target in targets {
-        let newer_branch = target.driver.as_ref().is_some_and(|driver| HARDWARE.is_newer_driver(driver));
-        if (newer_branch || target.cuda.is_some_and(|cuda| !HARDWARE.covers(cuda))) && HARDWARE.covers(cuda.series) {
-            warnings.push(format!(
-                "The target has {}, which is newer than the catalog. It runs every older release; `cudapin catalog update` may find a newer one.",
-                target.driver_name()
-            ));
-        }
-        warnings.extend(contradictions(target));
-        for gpu in &target.gpus {
-            match gpu.capability {
-                None => {
-                    warnings.push(format!("{gpu} wasn't checked. Give its capability with --gpu, like --gpu sm_80."))
-                }
-                Some(capability) if HARDWARE.family(capability).is_none() => {
-                    warnings.push(format!(
-                        "{gpu} is newer than the catalog, so support for it is a guess. `cudapin test` will tell."
-                    ));
-                }
-                Some(_) => {}
-            }
-        }
-    }
-    text::unique(warnings)
-}
-
-/// Signs that a target was written down wrongly. No choice of release can help with these.
-fn contradictions(target: &Target) -> Vec<String> {
-    let (mut found, name) = (Vec::new(), target.driver_name());
-    let numbered_as_usual =
-        target.driver.as_ref().filter(|driver| !HARDWARE.is_newer_driver(driver) && !target.gpus.iter().any(is_jetson));
-    if let Some(usual) =
-        numbered_as_usual.and_then(|driver| HARDWARE.cuda_for_driver(driver)).filter(|usual| Some(*usual) < target.cuda)
-    {
-        found.push(format!(
-            "The target has {name}, but that driver runs only {usual} by itself. A target's `cuda` is what its driver reports; to ask for a release, use --cuda."
-        ));
-    }
-    for (gpu, family) in target.gpus.iter().filter_map(|gpu| Some((gpu, HARDWARE.family(gpu.capability?)?))) {
-        if target.cuda.is_some_and(|cuda| Some(cuda) < family.first) {
-            found.push(format!("{gpu} came out after {name}, which can't drive it. Check the target."));
-        }
-        if let Some(last) = family.last_driver.filter(|last| target.cuda > HARDWARE.cuda_for_branch(*last)) {
-            found.push(format!("The last driver for {gpu} is {last}, and the target has {name}. Check the target."));
-        }
-    }
-    found
 }

@@ -65,7 +65,8 @@ fn targets() -> impl Strategy<Value = Vec<Target>> {
 
 fn requests() -> impl Strategy<Value = Request> {
     let ranges = prop::option::weighted(0.4, select(&["11", "12", "12.4", "12.8.1", ">=12.2,<13", ">=13"][..]));
-    let without = subsequence(Component::all().collect::<Vec<_>>(), 0..2);
+    let without =
+        subsequence(Component::offered().filter(|component| component.definition().default).collect::<Vec<_>>(), 0..2);
     (ranges, without, subsequence(Source::ALL, 1..=3).prop_shuffle(), select(Prefer::ALL)).prop_map(
         |(cuda, without, source, prefer)| Request {
             cuda: cuda.map(|range| range.parse().unwrap()),
@@ -97,7 +98,7 @@ fn fit(release: &Release, request: &Request, targets: &[Target]) -> Option<Compa
                     && package.glibc.as_ref().is_some_and(|needs| *needs <= target.glibc)
             })
         };
-        (target.gpus.iter().all(supports) && request.components().iter().all(exists)).then_some(())?;
+        (target.gpus.iter().all(supports) && request.asked().iter().all(exists)).then_some(())?;
     }
     Some(fit)
 }
@@ -127,7 +128,7 @@ proptest! {
         prop_assert!(resolution.packages.iter().all(|package| release.packages.contains(package) && request.source.contains(&package.source)));
         for target in &targets {
             let packages: Vec<_> = resolution.packages.iter().filter(|package| package.arch == target.arch).collect();
-            prop_assert_eq!(packages.iter().map(|package| package.component).collect::<Vec<_>>(), request.components());
+            prop_assert_eq!(packages.iter().map(|package| package.component).collect::<Vec<_>>(), Vec::from_iter(request.asked()));
             prop_assert!(packages.iter().all(|package| package.glibc.as_ref().is_some_and(|needs| *needs <= target.glibc)));
         }
     }

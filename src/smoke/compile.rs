@@ -9,7 +9,7 @@ use super::errors::Stop;
 use crate::catalog::HARDWARE;
 use crate::model::{Capability, CudaVersion};
 
-const SOURCE: &str = include_str!("kernels.cu");
+pub const SOURCE: &str = include_str!("kernels.cu");
 
 pub struct Compiler {
     pub version: CudaVersion,

@@ -102,10 +102,15 @@ impl Device {
         }
     }
 
+    /// Makes this GPU the current one for cudart.
+    pub fn select(&self) -> Result<(), Stop> {
+        // SAFETY: the call takes only a number.
+        unsafe { cuda!(runtime::cudaSetDevice(self.index)) }
+    }
+
     /// The model's log-probabilities, one row for each image.
     pub fn infer(&self, model: &Model, kernels: &[u8]) -> Result<Vec<f64>, Stop> {
-        // SAFETY: the call takes only a number.
-        unsafe { cuda!(runtime::cudaSetDevice(self.index))? };
+        self.select()?;
         let module = self.load_module(kernels)?;
         let blas = Blas::new()?;
         let images = Memory::from(&model.images)?;
@@ -148,13 +153,13 @@ impl Module {
 }
 
 /// Floats on the current GPU.
-struct Memory {
-    at: *mut c_void,
+pub struct Memory {
+    pub at: *mut c_void,
     length: usize,
 }
 
 impl Memory {
-    fn from(values: &[f32]) -> Result<Self, Stop> {
+    pub fn from(values: &[f32]) -> Result<Self, Stop> {
         let mut at = ptr::null_mut();
         // SAFETY: the allocation and the copy both have the size of `values`.
         unsafe {
@@ -170,7 +175,7 @@ impl Memory {
         }
     }
 
-    fn read(&self) -> Result<Vec<f32>, Stop> {
+    pub fn read(&self) -> Result<Vec<f32>, Stop> {
         let mut values = vec![f32::NAN; self.length];
         // SAFETY: `values` has the size of the allocation.
         unsafe {

@@ -2,21 +2,31 @@
 
 use std::path::{Path, PathBuf};
 
-use cudarc::cublas::sys as cublas;
 use cudarc::runtime::sys as runtime;
 
 use super::errors::Stop;
 use super::{Library, Plan, compile, root};
-use crate::model::{Component, CudaVersion};
-use crate::store::is_name_of;
+use crate::host;
+use crate::model::{Component, CudaVersion, is_name_of};
 use crate::util::text;
 
 pub fn load(plan: &Plan) -> Result<String, Stop> {
     let mut loaded = Vec::new();
     for library @ Library { component, file, locked } in &plan.libraries {
-        open(file).map_err(|reason| {
+        // A library opens its parts only when it has work for them.
+        let folder = file.canonicalize().ok().and_then(|file| Some(file.parent()?.to_owned())).unwrap_or_default();
+        let parts = component
+            .definition()
+            .libraries
+            .iter()
+            .filter(|name| name.ends_with('*'))
+            .flat_map(|name| root::names_of(name, &folder));
+        [file.clone()].into_iter().chain(parts).try_for_each(|file| open(&file)).map_err(|reason| {
             let fix = match locked {
                 None => "",
+                Some(_) if reason.contains("libstdc++") || reason.contains("libz.so") => {
+                    " That is this machine's library; on a cluster, `module load gcc` may bring a newer one."
+                }
                 Some(_) if reason.contains("GLIBC_") => " Lock again with --glibc set to this machine's.",
                 Some(_) => " Run `cudapin verify --repair`.",
             };
@@ -26,7 +36,8 @@ pub fn load(plan: &Plan) -> Result<String, Stop> {
         let is_cudart_11 = file.canonicalize().is_ok_and(|file| file.to_string_lossy().contains("libcudart.so.11"));
         loaded.push(match (!is_cudart_11).then(|| check_version(library)).transpose()?.flatten() {
             Some(version) => format!("{component} {version}"),
-            None => format!("{component} (which tells its version only with a driver)"),
+            None if component.is("cudart") => format!("{component} (which tells its version only with a driver)"),
+            None => component.to_string(),
         });
     }
     Ok(loaded.join(", "))
@@ -57,8 +68,8 @@ pub fn driver(expected: bool) -> Result<(), Stop> {
     }
 }
 
-pub fn check_version(Library { component, locked, .. }: &Library) -> Result<Option<String>, Stop> {
-    let Some(parts) = reported_version(*component) else { return Ok(None) };
+pub fn check_version(Library { component, file, locked }: &Library) -> Result<Option<String>, Stop> {
+    let Some(parts) = reported_version(*component, file) else { return Ok(None) };
     let reported = text::join(&parts, ".");
     match locked {
         Some(locked) if !locked.parts().starts_with(&parts) => Err(Stop::Failed(format!(
@@ -69,8 +80,10 @@ pub fn check_version(Library { component, locked, .. }: &Library) -> Result<Opti
 }
 
 /// As many parts of the version as the library gives.
-fn reported_version(component: Component) -> Option<Vec<u32>> {
+fn reported_version(component: Component, file: &Path) -> Option<Vec<u32>> {
     let two_parts = |version: CudaVersion| vec![version.major, version.minor];
+    // SAFETY: the library is loaded already, so no initialiser runs.
+    let library = unsafe { libloading::Library::new(file) }.ok()?;
     match component.name() {
         "cudart" => {
             let mut version = 0;
@@ -78,35 +91,50 @@ fn reported_version(component: Component) -> Option<Vec<u32>> {
             let status = unsafe { runtime::cudaRuntimeGetVersion(&raw mut version) };
             CudaVersion::from_api(version).filter(|_| status as u32 == 0).map(two_parts)
         }
-        "cublas" => {
-            use cublas::libraryPropertyType::{MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL};
-            let part = |property| {
+        "nvrtc" => compile::version().map(two_parts),
+        "nvjitlink" => {
+            let (mut major, mut minor) = (0, 0);
+            // SAFETY: that is its signature in nvJitLink.h, and the pointers are to live integers.
+            let status = unsafe {
+                library.get::<unsafe extern "C" fn(*mut u32, *mut u32) -> i32>("nvJitLinkVersion").ok()?(
+                    &raw mut major,
+                    &raw mut minor,
+                )
+            };
+            (status == 0).then_some(vec![major, minor])
+        }
+        "nccl" => {
+            let mut code = 0;
+            // SAFETY: that is its signature in nccl.h, and the pointer is to a live integer.
+            let status =
+                unsafe { library.get::<unsafe extern "C" fn(*mut u32) -> i32>("ncclGetVersion").ok()?(&raw mut code) };
+            (status == 0).then_some(vec![code / 10_000, code / 100 % 100, code % 100])
+        }
+        name => {
+            // SAFETY: each of the other libraries declares it so, and properties 0 to 2 are the parts of its version.
+            let property = unsafe {
+                library.get::<unsafe extern "C" fn(i32, *mut u32) -> i32>(format!("{name}GetProperty").as_str())
+            }
+            .ok()?;
+            let part = |index| {
                 let mut value = 0;
                 // SAFETY: the pointer is to a live integer.
-                let status = unsafe { cublas::cublasGetProperty(property, &raw mut value) };
-                u32::try_from(value).ok().filter(|_| status as u32 == 0)
+                (unsafe { property(index, &raw mut value) } == 0).then_some(value)
             };
-            [MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL].into_iter().map(part).collect()
+            (0..3).map(part).collect()
         }
-        "nvrtc" => compile::version().map(two_parts),
-        _ => None,
     }
 }
 
 /// The components' libraries and the driver, as the kernel has them mapped.
 pub fn mapped_cuda_files() -> Vec<PathBuf> {
-    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-    let maps = String::from_utf8_lossy(&maps);
-    // The kernel writes a newline in a path as an octal escape.
-    let paths = maps.lines().filter_map(|line| Some(PathBuf::from(line[line.find('/')?..].replace("\\012", "\n"))));
-    let libraries: Vec<&str> = Component::all()
-        .flat_map(|component| &component.definition().libraries)
-        .map(String::as_str)
-        .chain(["libcuda"])
-        .collect();
-    let mut files = text::unique(paths.filter(|path| libraries.iter().any(|library| is_named(library, path))));
-    files.sort();
-    files
+    let is_component =
+        |path: &PathBuf| path.file_name().and_then(|name| Component::of_library(name.to_str()?)).is_some();
+    host::mapped_files("self")
+        .unwrap_or_default()
+        .into_iter()
+        .filter(|path| is_component(path) || is_named("libcuda", path))
+        .collect()
 }
 
 pub fn mapped_drivers() -> Vec<String> {

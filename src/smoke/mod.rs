@@ -1,10 +1,12 @@
 //! The smoke test. The stages run in a child process with a time limit, so that a crash or a hang is a result too.
 
 mod compile;
+mod cudnn;
 mod errors;
 mod gpu;
 mod load;
 mod model;
+mod nvcc;
 mod report;
 mod root;
 mod stages;
@@ -14,15 +16,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use nvcc::release as nvcc_release;
 pub use report::{Report, StageName, Status, Verdict};
 pub use root::library_folders;
 pub use stages::{SUBCOMMAND, run_stages};
 
+use nvcc::Nvcc;
 use report::{Event, Stage};
 
 use crate::activate::Environment;
+use crate::disk::Scratch;
 use crate::error::{Error, Result};
-use crate::model::{Capability, Component, Package, Version};
+use crate::model::{Capability, Component, CudaVersion, Package, Version};
 use crate::process::Process;
 use crate::util::child;
 use crate::util::text;
@@ -43,6 +48,11 @@ pub enum GpuStages {
 pub struct Subject<'a> {
     pub root: &'a Path,
     pub folders: Vec<PathBuf>,
+    pub environment: Environment,
+    /// Its nvcc, with the release of that.
+    pub nvcc: Option<(PathBuf, CudaVersion)>,
+    /// Where nvcc may work, before the temporary folder is tried.
+    pub scratch: Option<PathBuf>,
     /// What must be there. None for a root that cudapin didn't install, where whatever is there is tested.
     pub packages: Option<&'a [Package]>,
     /// The GPUs to compile for, whether or not they are here.
@@ -62,39 +72,45 @@ struct Plan {
     folders: Vec<PathBuf>,
     libraries: Vec<Library>,
     capabilities: Vec<Capability>,
+    nvcc: Option<Nvcc>,
     gpu: GpuStages,
 }
 
 impl Plan {
+    fn library(&self, name: &str) -> Option<&Library> {
+        self.libraries.iter().find(|library| library.component.is(name))
+    }
+
     fn has(&self, name: &str) -> bool {
-        self.libraries.iter().any(|library| library.component.name() == name)
+        self.library(name).is_some()
     }
 }
 
 pub fn run(process: &Process, subject: Subject<'_>, gpu: GpuStages, limit: Duration) -> Result<Report> {
-    let Subject { root, folders, packages, capabilities } = subject;
-    let libraries: Vec<Library> = match packages {
+    let Subject { root, folders, mut environment, nvcc, scratch, packages, capabilities } = subject;
+    let library = |component: Component| match packages {
         Some(packages) => {
-            let file = |package: &Package| folders[0].join(format!("{}.so", package.component.main_library()));
-            packages
-                .iter()
-                .map(|package| Library {
-                    component: package.component,
-                    file: file(package),
-                    locked: Some(package.version.clone()),
-                })
-                .collect()
-        }
-        None => Component::all()
-            .filter_map(|component| {
-                Some(Library { component, file: root::main_file(component, &folders)?, locked: None })
+            let locked = packages.iter().find(|package| package.component == component)?.version.clone();
+            Some(Library {
+                component,
+                file: folders[0].join(format!("{}.so", component.main_library()?)),
+                locked: Some(locked),
             })
-            .collect(),
+        }
+        None => Some(Library { component, file: root::main_file(component, &folders)?, locked: None }),
     };
+    let libraries: Vec<Library> = Component::libraries().filter_map(library).collect();
     let aliases = unversioned_names(&libraries)?;
-    let search = aliases.iter().map(|folder| folder.path().to_owned()).chain(folders.iter().cloned());
-    let variables = Environment::of_root(root, search.collect())?.apply(process);
-    let plan = serde_json::to_string(&Plan { folders, libraries, capabilities, gpu })
+    aliases.iter().for_each(|folder| environment.search_first(folder.path()));
+    let work_in = |folder: Option<PathBuf>| Scratch::folder_in(&folder.unwrap_or_else(std::env::temp_dir));
+    let work = nvcc.is_some().then(|| work_in(scratch).or_else(|_| work_in(None))).transpose()?;
+    let nvcc = nvcc.zip(work.as_ref()).map(|((program, cuda), work)| Nvcc {
+        program,
+        host: environment.choose_compiler(process, cuda),
+        work: work.path().to_owned(),
+    });
+    let variables = environment.apply(process);
+    let plan = serde_json::to_string(&Plan { folders, libraries, capabilities, nvcc, gpu })
         .map_err(|error| Error::usage(format!("can't test {}: {error}", root.display())))?;
     // With no cache, the driver really compiles the PTX, and writes nothing to the home folder.
     let outcome = child::ourselves(SUBCOMMAND)
@@ -114,7 +130,7 @@ fn unversioned_names(libraries: &[Library]) -> Result<Option<tempfile::TempDir>>
     for library in versioned {
         fs_err::os::unix::fs::symlink(
             &library.file,
-            folder.path().join(format!("{}.so", library.component.main_library())),
+            folder.path().join(format!("{}.so", library.component.main_library().unwrap_or_default())),
         )?;
     }
     Ok(Some(folder))

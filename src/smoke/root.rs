@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::disk;
-use crate::model::Component;
-use crate::store::is_name_of;
+use crate::model::{Component, is_name_of};
 use crate::util::text;
 
 /// The folders under `root` that hold one of the components' libraries.
@@ -18,8 +17,9 @@ pub fn library_folders(root: &Path) -> Vec<PathBuf> {
     let nested =
         [root.join("targets")].into_iter().chain(wheels).chain(is_wheels.then(|| root.to_owned())).flat_map(under);
     let candidates = direct.into_iter().chain([root.to_owned()]).chain(nested.map(|folder| folder.join("lib")));
-    let useful = candidates
-        .filter(|folder| Component::all().any(|component| !names_of(component.main_library(), folder).is_empty()));
+    let useful = candidates.filter(|folder| {
+        Component::libraries().filter_map(Component::main_library).any(|library| !names_of(library, folder).is_empty())
+    });
     text::unique(useful.filter_map(|folder| folder.canonicalize().ok()))
 }
 
@@ -32,7 +32,7 @@ pub fn names_of(library: &str, folder: &Path) -> Vec<PathBuf> {
 
 /// The unversioned name if there is one, which is what a program would be linked to; else the newest.
 pub fn main_file(component: Component, folders: &[PathBuf]) -> Option<PathBuf> {
-    let names =
-        folders.iter().map(|folder| names_of(component.main_library(), folder)).find(|names| !names.is_empty())?;
+    let library = component.main_library()?;
+    let names = folders.iter().map(|folder| names_of(library, folder)).find(|names| !names.is_empty())?;
     names.iter().find(|path| path.extension().is_some_and(|extension| extension == "so")).or(names.last()).cloned()
 }

@@ -5,7 +5,7 @@ use super::errors::{COMPAT_REFUSED, MISMATCH, NO_DEVICE, STUB, Stop};
 use super::gpu::{self, Device};
 use super::model::{self, Model, TOLERANCE};
 use super::report::{Event, Inference, Stage, StageName, Status};
-use super::{GpuStages, Plan, load};
+use super::{GpuStages, Plan, cudnn, load};
 use crate::error::{Error, Result};
 use crate::model::CudaVersion;
 use crate::util::{child, text};
@@ -64,13 +64,31 @@ impl Run {
     }
 
     fn compile(&self) -> Outcome {
+        let (mut built, mut skipped) = (Vec::new(), Vec::new());
+        for outcome in
+            [Some(self.compile_with_nvrtc()), self.plan.nvcc.as_ref().map(|nvcc| nvcc.build(&self.plan.capabilities))]
+                .into_iter()
+                .flatten()
+        {
+            match outcome {
+                Err(Stop::NotRun(why)) => skipped.push(why),
+                other => built.push(other?),
+            }
+        }
+        if built.is_empty() {
+            return Err(Stop::NotRun(skipped.join("; ")));
+        }
+        Ok([vec![format!("built {}", built.join(", and "))], skipped].concat().join("; "))
+    }
+
+    fn compile_with_nvrtc(&self) -> Outcome {
         self.needs(&["nvrtc"])?;
         let compiler = Compiler::new()?;
         let capabilities =
             if self.plan.capabilities.is_empty() { vec![compiler.lowest()] } else { self.plan.capabilities.clone() };
         let built =
             capabilities.into_iter().map(|capability| compiler.for_gpu(capability).map(|image| image.description));
-        Ok(format!("built {}", text::join(text::unique(built.collect::<Result<Vec<_>, _>>()?), ", ")))
+        Ok(text::join(text::unique(built.collect::<Result<Vec<_>, _>>()?), ", "))
     }
 
     fn driver(&mut self) -> Outcome {
@@ -90,8 +108,7 @@ impl Run {
             }
             other => other,
         })?;
-        let cudart = self.plan.libraries.iter().find(|library| library.component.name() == "cudart");
-        cudart.map(load::check_version).transpose()?;
+        self.plan.library("cudart").map(load::check_version).transpose()?;
         let accepted = if self.plan.has("cudart") { "cudart accepts it" } else { "cudart was left out" };
         let detail =
             format!("a driver for CUDA {version} started with {}, and {accepted}", text::count(devices.len(), "GPU"));
@@ -150,6 +167,11 @@ impl Run {
                 "wrong result: {wrong}. Run `cudapin verify`; if the files are sound, the GPU may be faulty."
             ))));
         }
-        Ok(format!("{0} of {0} digits right, largest error {worst:.1e} against the CPU", model::IMAGES))
+        let digits = format!("{0} of {0} digits right, largest error {worst:.1e} against the CPU", model::IMAGES);
+        let Some(library) = self.plan.library("cudnn") else { return Ok(digits) };
+        for device in &self.devices {
+            device.select().and_then(|()| cudnn::convolve(&library.file)).map_err(|stop| device.blame(stop))?;
+        }
+        Ok(format!("{digits}, and a cuDNN convolution agrees"))
     }
 }

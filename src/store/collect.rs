@@ -11,8 +11,8 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use super::contents::{Contents, FileRecord};
 use super::layout;
 use super::tar_stream::TarStream;
-use crate::disk;
-use crate::model::Package;
+use crate::model::{Kind, Package, split_library};
+use crate::{disk, elf};
 
 const MAX_ENTRIES: usize = 200_000;
 const MAX_PATH: usize = 4096;
@@ -98,39 +98,61 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
-    /// Gives each library the names that the archive had for it, and its unversioned name.
+    /// Keeps the links that lead to something kept, and gives each library its unversioned name.
     pub fn finish(mut self) -> Result<Contents, Trouble> {
         let mut names: Vec<(String, String)> = Vec::new();
         for path in self.links.keys() {
             let mut chain = std::iter::successors(Some(path), |path| self.links.get(*path)).take(MAX_LINK_HOPS);
-            let file = chain.find_map(|path| self.placed.get(path));
-            names.extend(layout::destination(self.package, path).zip(file.cloned()));
+            let target = chain.find_map(|path| self.placed.get(path).cloned().or_else(|| self.folder_at(path)));
+            names.extend(layout::destination(self.package, path).zip(target));
         }
-        for (index, library) in self.package.component.definition().libraries.iter().enumerate() {
-            match self
-                .contents
-                .files
-                .keys()
-                .find(|path| path.strip_prefix("lib/").is_some_and(|name| layout::is_name_of(library, name)))
+        let component = self.package.component;
+        for path in self.contents.files.keys() {
+            let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+            if let Some((library, _)) =
+                split_library(name).filter(|_| folder == "lib" || component.kind() == Kind::Driver)
             {
-                Some(file) => names.push((format!("lib/{library}.so"), file.clone())),
-                None if index == 0 => {
-                    return Err(damaged(format!("it has no {library}.so where {} keeps one", self.package.source)));
-                }
-                None => {}
+                names.push((format!("{folder}/{library}.so"), path.clone()));
+                // The driver's own archive leaves these to its installer.
+                let soname =
+                    (component.kind() == Kind::Driver).then(|| elf::needs_of(&self.root.join(path))?.soname).flatten();
+                names.extend(
+                    soname
+                        .filter(|soname| Package::is_plain_name(soname))
+                        .map(|soname| (format!("{folder}/{soname}"), path.clone())),
+                );
             }
+        }
+        let is_for_headers = component
+            .names_in(self.package.source)
+            .1
+            .iter()
+            .any(|name| name.on(self.package.arch) == self.package.name());
+        if let Some(library) = component.main_library().filter(|_| !is_for_headers)
+            && !names.iter().any(|(name, _)| *name == format!("lib/{library}.so"))
+        {
+            return Err(damaged(format!("it has no {library}.so where {} keeps one", self.package.source)));
         }
         if self.contents.files.is_empty() {
             return Err(damaged("it has none of the files that are wanted from it"));
         }
-        for (name, file) in names.into_iter().filter(|(name, _)| !self.contents.files.contains_key(name)) {
-            if let Some((_, target)) =
-                file.rsplit_once('/').filter(|(folder, _)| Path::new(&name).parent() == Some(Path::new(folder)))
-            {
-                self.contents.links.entry(name).or_insert_with(|| target.to_owned());
-            }
+        for (name, target) in names.into_iter().filter(|(name, _)| !self.contents.files.contains_key(name)) {
+            let target = disk::relative(Path::new(&name).parent().unwrap_or(Path::new("")), Path::new(&target));
+            self.contents.links.entry(name).or_insert_with(|| target.to_string_lossy().into_owned());
         }
-        Ok(self.contents)
+        if self.contents.stays_inside() {
+            Ok(self.contents)
+        } else {
+            Err(damaged("it has a link where it also has a folder"))
+        }
+    }
+
+    /// Where a folder of the archive went, if its files kept their paths.
+    fn folder_at(&self, path: &Inner) -> Option<String> {
+        let (inner, destination) =
+            self.placed.range(path.clone()..).next().filter(|(inner, _)| inner.starts_with(path))?;
+        let folder = destination.strip_suffix(&format!("/{}", inner[path.len()..].join("/")))?;
+        (!self.package.component.definition().tree.is_empty()).then(|| folder.to_owned())
     }
 }
 

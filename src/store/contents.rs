@@ -55,10 +55,26 @@ pub fn check_link(path: &Path, target: &str) -> Option<Fault> {
 impl Contents {
     /// A record is read from a folder that others may write to, and its paths are then written to.
     pub fn stays_inside(&self) -> bool {
-        let plain = |path: &String| {
-            !path.is_empty() && Path::new(path).components().all(|part| matches!(part, Component::Normal(_)))
+        let is_plain = |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_)));
+        let is_reached_directly = |path: &String| {
+            let mut folders = path.match_indices('/').map(|(at, _)| &path[..at]);
+            !path.is_empty() && is_plain(Path::new(path)) && !folders.any(|folder| self.links.contains_key(folder))
         };
-        self.files.keys().chain(self.links.keys()).chain(self.links.values()).all(plain)
+        let leads_inside = |(path, target): (&String, &String)| {
+            let rest = target.trim_start_matches("../");
+            !rest.is_empty()
+                && is_plain(Path::new(rest))
+                && (target.len() - rest.len()) / 3 < Path::new(path).components().count()
+        };
+        self.files.keys().chain(self.links.keys()).all(is_reached_directly) && self.links.iter().all(leads_inside)
+    }
+
+    /// The part whose paths are `wanted`.
+    pub fn only(&self, wanted: impl Fn(&str) -> bool) -> Self {
+        let mut part = self.clone();
+        part.files.retain(|path, _| wanted(path));
+        part.links.retain(|path, _| wanted(path));
+        part
     }
 
     pub fn bytes(&self) -> u64 {

@@ -1,32 +1,33 @@
 //! Which files of an archive are kept, and where they go in a toolkit folder.
 
-use crate::model::{Package, Sha256, Source};
+use crate::model::{Kind, Package, Sha256, Source};
 
 /// Raise this when a change here would unpack an archive differently, so that old store entries aren't reused.
-const RULES: u32 = 1;
+const RULES: u32 = 2;
+/// The only static libraries that are kept: nvcc links the first two into every program.
+const STATIC_RUNTIME: [&str; 3] = ["libcudart_static.a", "libcudadevrt.a", "libculibos.a"];
 
 /// Names an archive together with the files selected from it.
 pub fn key(package: &Package) -> String {
     let definition = package.component.definition();
-    let selection =
-        format!("{RULES} {} {} {:?} {:?}", package.source, definition.name, definition.libraries, definition.keep);
+    let rules = (&definition.libraries, &definition.keep, &definition.tree, package.headers);
+    let selection = format!("{RULES} {} {} {rules:?}", package.source, definition.name);
     format!("{}-{}", package.sha256, Sha256::of(selection).short())
 }
 
 /// Where a path in the archive goes, if it's kept.
 pub fn destination(package: &Package, path: &[String]) -> Option<String> {
-    if package.component.is_base() {
-        let (whole, options) =
-            (path.join("/"), glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() });
-        let matches =
-            |pattern: &String| glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches_with(&whole, options));
-        let (folder, _) =
-            package.component.definition().keep.iter().find(|(_, patterns)| patterns.iter().any(matches))?;
+    let (definition, whole) = (package.component.definition(), path.join("/"));
+    if let Some((folder, _)) = definition.keep.iter().find(|(_, patterns)| matches(patterns, &whole)) {
         return Some(format!("{folder}/{}", path.last()?));
+    }
+    if let Some((folder, _)) = definition.tree.iter().find(|(_, patterns)| matches(patterns, &whole)) {
+        return Some(format!("{folder}/{whole}"));
     }
     let path: Vec<&str> = path.iter().map(String::as_str).collect();
     let in_toolkit = match (package.source, &path[..]) {
-        (Source::CondaForge, ["info", "licenses", name]) | (Source::Nvidia, [_, name]) => {
+        _ if definition.kind == Kind::Base => return None,
+        (Source::CondaForge, ["info", "licenses", .., name]) | (Source::Nvidia, [_, name]) => {
             return licence(package, name);
         }
         (Source::Wheels, [info, .., name]) if info.ends_with(".dist-info") => return licence(package, name),
@@ -35,32 +36,43 @@ pub fn destination(package: &Package, path: &[String]) -> Option<String> {
         | (Source::Nvidia, [_, rest @ ..]) => rest,
         _ => return None,
     };
+    let is_nvcc = package.component.is("nvcc") || package.component.is("nvvm");
     match in_toolkit {
         ["lib" | "lib64", name]
-            if package.component.definition().libraries.iter().any(|library| is_name_of(library, name)) =>
+            if package.component.has_library(name) || package.headers && STATIC_RUNTIME.contains(name) =>
         {
             Some(format!("lib/{name}"))
         }
+        ["lib" | "lib64", rest @ ..]
+            if package.headers && matches!(rest, ["stubs", "libcuda.so"] | ["cmake", _, _, ..]) =>
+        {
+            Some(format!("lib/{}", rest.join("/")))
+        }
+        ["include", .., name] if package.headers && !name.ends_with(".py") => Some(in_toolkit.join("/")),
+        ["bin", "crt", _] if package.headers => Some(in_toolkit.join("/")),
+        // conda's is for its own layout, and the prefix gets another.
+        ["bin", "nvcc.profile"] if package.source == Source::CondaForge => None,
+        ["bin", _, ..] | ["nvvm", "bin" | "libdevice", _] if is_nvcc => Some(in_toolkit.join("/")),
         _ => None,
     }
 }
 
+/// Some pattern takes the path, and none that starts with `!` does.
+fn matches(patterns: &[String], path: &str) -> bool {
+    let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    let takes = |pattern: &str| glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches_with(path, options));
+    patterns.iter().any(|pattern| takes(pattern))
+        && !patterns.iter().filter_map(|pattern| pattern.strip_prefix('!')).any(takes)
+}
+
 /// Whether a kept file is code.
 pub fn is_executable(destination: &str) -> bool {
-    matches!(destination.rsplit('/').nth(1), Some("lib" | "lib64" | "bin"))
+    let (folder, name) = destination.rsplit_once('/').unwrap_or(("", destination));
+    folder.rsplit('/').next() == Some("bin") || folder.contains("/libexec/") || name.contains(".so")
 }
 
 fn licence(package: &Package, name: &str) -> Option<String> {
-    ["license", "license.txt", "eula.txt"]
+    ["license", "license.txt", "eula.txt", "copying3", "nss-license"]
         .contains(&name.to_lowercase().as_str())
         .then(|| format!("licenses/{}.txt", package.component))
-}
-
-/// `libcublas.so` and `libcublas.so.12.4` are names of `libcublas`. `libcublasLt.so` and `libcublas.alt.so` aren't.
-pub fn is_name_of(library: &str, file: &str) -> bool {
-    let version = file.strip_prefix(library).and_then(|rest| rest.strip_prefix(".so"));
-    version.is_some_and(|version| {
-        version.is_empty()
-            || version.starts_with('.') && version.bytes().all(|byte| byte == b'.' || byte.is_ascii_digit())
-    })
 }

@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 pub use contents::{Contents, Depth, Fault, FileRecord, check_link};
 pub use entry::Entry;
-pub use layout::{is_executable, is_name_of, key};
+pub use layout::{is_executable, key};
 pub use prune::Pruner;
 
 use collect::Trouble;
@@ -64,7 +64,7 @@ impl Store {
         self.root.join("catalog.json")
     }
 
-    fn work(&self) -> PathBuf {
+    pub fn work(&self) -> PathBuf {
         self.root.join("work")
     }
 

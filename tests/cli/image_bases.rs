@@ -142,7 +142,7 @@ fn the_default_base_is_the_oldest_that_will_do() {
         world.server.put(&archive.path(), archive.bytes.clone());
         archive.record()
     });
-    catalog["base"] = json!(sysroots);
+    catalog["extras"] = json!(sysroots);
     world.write("../catalog.json", catalog.to_string());
     image(&world, "-o app.sif --glibc 2.60").ran().ok().prints("Base: default, glibc 2.70");
     assert!(!Listing::of(&world.path("app.sif")).0.keys().any(|path| path.contains("stdio")));

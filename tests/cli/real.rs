@@ -58,7 +58,7 @@ fn install_real(flags: &str, release: &str, source: &str) -> u64 {
     world.set("CUDAPIN_FROM", bundle);
     let cudapin = as_ordinary_user(&world);
     cudapin("install --offline").ran().ok().prints(release).prints(source).prints("Passed: load, compile");
-    cudapin("test --no-gpu").ran().ok().prints("a cubin for sm_80, a cubin for sm_75").prints("/.cuda/generations/");
+    cudapin("test --no-gpu").ran().ok().prints("a cubin for sm_75, a cubin for sm_80").prints("/.cuda/generations/");
     cudapin("verify").ran().ok();
     world.command("run --").arg(doubles::path("late_loader")).ran().ok().prints("compiled with result 0");
     let entries = files_under(&world.path(".cuda"));

@@ -30,7 +30,7 @@ fn the_model_runs_on_each_gpu() {
     }
     let text = world.run("test");
     text.ok()
-        .prints("a cubin for sm_80, a cubin for sm_75")
+        .prints("a cubin for sm_75, a cubin for sm_80")
         .prints("Digits read   0 1 2 3 4 5 6 7 8 9")
         .prints("GPU 1 (Tesla T4, sm_75)");
     text.prints("/lib/libcublas.so.12.4.5.8").prints("driver/libcuda.so.1").prints("Test passed on 2 GPUs");

@@ -6,6 +6,15 @@
 static struct { unsigned x; } blockIdx, blockDim, threadIdx;
 #include "kernels.h"
 
+// Built with FORWARD, it's the libcuda for forward compatibility with that CUDA.
+#ifdef FORWARD
+static int host_cuda(void) { return driver_cuda(); }
+#define driver_cuda() FORWARD
+#define CHECK_HOST() (host_cuda() > FORWARD ? 803 : planted("forward"))
+#else
+#define CHECK_HOST() 0
+#endif
+
 #define DEVICE_BIT ((uintptr_t)1 << 62)
 #define GUARD 4096
 #define MAX_BLOCKS 64
@@ -22,6 +31,7 @@ static int visible(void) {
 
 int cuInit(unsigned flags) {
     MAY_FAIL();
+    if (CHECK_HOST()) return CHECK_HOST();
     if (flags) return 1;
     started = visible() > 0;
     return started ? 0 : 100;

@@ -1,4 +1,4 @@
-//! conda-forge's repodata. The `cuda-libraries` metapackage says what is in each release.
+//! conda-forge's repodata. A few metapackages say what is in each release.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,10 +10,9 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use super::{Found, Recipe};
 use crate::error::{Error, Result};
 use crate::fetch::{Address, Http};
-use crate::model::{Arch, Component, Package, Source, Version};
+use crate::model::{Arch, Component, Kind, Package, ReleaseVersion, Source, Version};
 
-const METAPACKAGE: &str = "cuda-libraries";
-const SUBDIRS: [(&str, Arch); 2] = [("linux-64", Arch::X86_64), ("linux-aarch64", Arch::Aarch64)];
+const METAPACKAGES: [&str; 3] = ["cuda-libraries", "cuda-libraries-dev", "cuda-compiler"];
 
 #[derive(Deserialize)]
 struct Repodata {
@@ -38,61 +37,85 @@ struct Record {
 pub fn read(http: &Http, root: &Address) -> Result<Found> {
     let noarch = records(http, &root.child("noarch"))?;
     let mut found = Found::default();
-    for (subdir, arch) in SUBDIRS {
-        let native = records(http, &root.child(subdir))?;
-        for (_, record) in native.iter().filter(|(_, record)| record.name == METAPACKAGE) {
-            found.recipes.extend(record.version.parse().ok().map(|cuda| (cuda, recipe(record))));
-        }
-        let mut builds: Vec<_> = [(subdir, &native), ("noarch", &noarch)]
+    for &arch in Arch::ALL {
+        let native = records(http, &root.child(arch.conda_subdir()))?;
+        let mut builds: Vec<_> = [(arch.conda_subdir(), &native), ("noarch", &noarch)]
             .into_iter()
             .flat_map(|(folder, records)| records.iter().map(move |(file, record)| (folder, file, record)))
             .collect();
         // The last build of each version is the one that stays in the map.
         builds.sort_by_key(|(_, file, record)| (record.build_number, *file));
-        let packages =
-            builds.into_iter().filter_map(|(folder, file, record)| package(subdir, arch, folder, file, record));
-        let latest: BTreeMap<_, _> =
-            packages.map(|package| ((package.component, package.version.clone(), package.jetson), package)).collect();
+        let mut latest = BTreeMap::new();
+        for (folder, file, record) in builds {
+            if let Some(cuda) = record.version.parse().ok().filter(|_| METAPACKAGES.contains(&&*record.name)) {
+                found.recipes.entry(cuda).or_default().extend(recipe(record, cuda));
+            }
+            let users = Component::every().filter(|component| names(*component, arch).contains(&record.name));
+            for package in users.filter_map(|component| package(component, arch, folder, file, record)) {
+                latest.insert(
+                    (package.component, &record.name, package.version.clone(), package.jetson, package.for_cuda),
+                    package,
+                );
+            }
+        }
         found.packages.extend(latest.into_values());
     }
     Ok(found)
 }
 
-fn package(subdir: &str, arch: Arch, folder: &str, file: &str, record: &Record) -> Option<Package> {
-    let component = Component::with_base()
-        .find(|component| component.definition().conda.replace("{subdir}", subdir) == record.name)?;
-    let glibc = record
-        .depends
-        .iter()
-        .find_map(|depend| depend.strip_prefix("__glibc >=")?.split(',').next()?.parse::<Version>().ok());
+fn names(component: Component, arch: Arch) -> Vec<String> {
+    let (own, headers) = component.names_in(Source::CondaForge);
+    own.iter().chain(headers).map(|name| name.on(arch)).collect()
+}
+
+/// The version that a requirement such as `__glibc >=2.17,<3` or `libcublas 12.4.5.8.*` starts from.
+fn lowest(requirement: &str) -> Option<(&str, Version)> {
+    let (name, range) = requirement.split_once(' ')?;
+    let version = range.trim_start_matches(['>', '=']).split([',', ' ']).next()?.trim_end_matches(".*");
+    Some((name, version.parse().ok()?))
+}
+
+fn package(component: Component, arch: Arch, folder: &str, file: &str, record: &Record) -> Option<Package> {
+    let required = |list: &[String], start: &str| {
+        list.iter()
+            .filter_map(|item| lowest(item))
+            .find(|(name, _)| name.starts_with(start))
+            .map(|(_, version)| version)
+    };
     let mut requirements = record.depends.iter().chain(&record.constrains);
     Some(Package {
         arch,
         component,
-        version: record.version.parse().ok()?,
+        // The kernel's headers go by the version of the sysroot that they belong to.
+        version: required(&record.constrains, "sysroot_")
+            .filter(|_| component.is("sysroot"))
+            .or(record.version.parse().ok())?,
         source: Source::CondaForge,
         folder: folder.to_owned(),
         file: Package::is_plain_name(file).then(|| file.to_owned())?,
         size: record.size?,
         sha256: record.sha256.as_ref()?.parse().ok()?,
-        glibc,
+        glibc: required(&record.depends, "__glibc"),
         jetson: requirements.any(|requirement| requirement.starts_with("arm-variant") && requirement.contains("tegra")),
+        for_cuda: required(&record.depends, "cuda-version")
+            .filter(|_| component.kind() == Kind::AddOn)
+            .map(|cuda| cuda.major()),
+        headers: false,
     })
 }
 
-/// The name of the component's package without its platform, which is the one that the metapackage pins.
-fn base_name(component: Component) -> &'static str {
-    component.definition().conda.trim_end_matches("_{subdir}")
+/// The packages of one of NVIDIA's archives share a version, and a name up to these endings.
+fn family(name: &str) -> &str {
+    let name = name.split('_').next().unwrap_or(name);
+    ["-dev", "-static", "-tools"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name)
 }
 
-/// From dependencies like `libcublas 12.4.5.8.*`.
-fn recipe(metapackage: &Record) -> Recipe {
-    let pins = metapackage.depends.iter().filter_map(|depend| {
-        let (name, version) = depend.split_once(' ')?;
-        Some((
-            Component::all().find(|component| base_name(*component) == name)?,
-            version.trim_end_matches(".*").parse().ok()?,
-        ))
+fn recipe(metapackage: &Record, cuda: ReleaseVersion) -> Recipe {
+    let pins = metapackage.depends.iter().filter_map(|depend| lowest(depend)).flat_map(|(pinned, version)| {
+        let is_it = move |component: &Component| {
+            component.is_pinned_by(Source::CondaForge, cuda, |name| family(name) == family(pinned))
+        };
+        Component::every().filter(is_it).map(move |component| (component, version.clone()))
     });
     pins.collect()
 }
@@ -121,10 +144,12 @@ fn cuda_records<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(Strin
         }
 
         fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-            let names: Vec<&str> = Component::with_base().map(base_name).chain([METAPACKAGE]).collect();
+            let own =
+                Component::every().flat_map(|component| Arch::ALL.iter().flat_map(move |arch| names(component, *arch)));
+            let names: std::collections::BTreeSet<String> = own.chain(METAPACKAGES.map(str::to_owned)).collect();
             let mut records = Vec::new();
             while let Some(file) = map.next_key::<String>()? {
-                if names.iter().any(|name| file.starts_with(name)) {
+                if file.rsplitn(3, '-').last().is_some_and(|name| names.contains(name)) {
                     records.push((file, map.next_value()?));
                 } else {
                     map.next_value::<IgnoredAny>()?;

@@ -7,9 +7,11 @@ use super::{Found, Recipe, recipe_of};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::fetch::{Address, Http, Listed};
-use crate::model::{Arch, Component, Package, ReleaseVersion, Sha256, Source, Version};
+use crate::model::{Arch, Component, Kind, Package, ReleaseVersion, Sha256, Source, Version, split_wheel_project};
 
+/// From CUDA 13 on, only add-ons have a suffix.
 const SUFFIXES: [&str; 3] = ["-cu11", "-cu12", ""];
+const ADD_ON_SUFFIXES: [&str; 4] = ["-cu11", "-cu12", "-cu13", "-cu14"];
 const MAX_METADATA: u64 = 1 << 20;
 
 pub fn read(http: &Http, root: &Address, known: &Catalog) -> Result<Found> {
@@ -20,43 +22,59 @@ pub fn read(http: &Http, root: &Address, known: &Catalog) -> Result<Found> {
             continue;
         };
         // A release never changes, so one that is known in full needn't be downloaded again.
-        if known.release(cuda).is_none_or(|release| recipe_of(release).len() < Component::all().count()) {
-            found.recipes.insert(cuda, read_recipe(http, &file)?);
+        if known.release(cuda).is_none_or(|release| recipe_of(release).len() < of_releases().count()) {
+            found.recipes.insert(cuda, read_recipe(http, &file, cuda)?);
         }
     }
-    for component in Component::all() {
-        for project in SUFFIXES.map(|suffix| format!("{}{suffix}", component.definition().wheel)) {
-            for ((version, arch), (glibc, file)) in best_files(http.listing(&root.child(&project))?) {
-                let hashed_here = || Sha256::of_file(&file.address.local()?).ok();
-                let Some(sha256) = file.sha256.or_else(hashed_here) else { continue };
-                let mut known_packages = known.releases().iter().flat_map(|release| &release.packages);
-                let size = file
-                    .size
-                    .or_else(|| known_packages.find(|package| package.sha256 == sha256).map(|package| package.size));
-                let size = size.map_or_else(|| http.size_of(&file.address), Ok)?;
-                let (source, folder, glibc) = (Source::Wheels, project.clone(), Some(glibc));
-                found.packages.push(Package {
-                    arch,
-                    component,
-                    version,
-                    source,
-                    folder,
-                    file: file.name,
-                    size,
-                    sha256,
-                    glibc,
-                    jetson: false,
-                });
-            }
+    let mut projects = BTreeMap::<String, Vec<Component>>::new();
+    for component in Component::every() {
+        let suffixes = if component.kind() == Kind::AddOn { &ADD_ON_SUFFIXES[..] } else { &SUFFIXES };
+        for name in component.names_in(Source::Wheels).0 {
+            suffixes
+                .iter()
+                .for_each(|suffix| projects.entry(format!("{}{suffix}", name.name)).or_default().push(component));
+        }
+    }
+    for (project, components) in projects {
+        for ((version, arch), (glibc, file)) in best_files(http.listing(&root.child(&project))?) {
+            let hashed_here = || Sha256::of_file(&file.address.local()?).ok();
+            let Some(sha256) = file.sha256.or_else(hashed_here) else { continue };
+            let size = file
+                .size
+                .or_else(|| known.packages().find(|package| package.sha256 == sha256).map(|package| package.size));
+            let size = size.map_or_else(|| http.size_of(&file.address), Ok)?;
+            found.packages.extend(components.iter().map(|&component| Package {
+                arch,
+                component,
+                version: version.clone(),
+                source: Source::Wheels,
+                folder: project.clone(),
+                file: file.name.clone(),
+                size,
+                sha256,
+                glibc: Some(glibc.clone()),
+                jetson: false,
+                for_cuda: split_wheel_project(&project).1.filter(|_| component.kind() == Kind::AddOn),
+                headers: false,
+            }));
         }
     }
     Ok(found)
 }
 
+fn of_releases() -> impl Iterator<Item = Component> {
+    Component::every().filter(|component| component.kind() == Kind::Release)
+}
+
+/// `12.4.127.post1` is the same library as `12.4.127`, packed again.
+fn split_post(version: &str) -> (&str, u32) {
+    version.split_once(".post").map_or((version, 0), |(version, post)| (version, post.parse().unwrap_or(1)))
+}
+
 /// `project-version[-build]-python-abi-platform.whl`
 struct Name {
     version: Version,
-    build: u32,
+    build: (u32, u32),
     platforms: String,
 }
 
@@ -69,9 +87,10 @@ impl Name {
             [_, version, build, _, _, platforms] => (version, build.parse().unwrap_or(1), platforms),
             _ => return None,
         };
+        let (version, post) = split_post(version);
         // Versions 0.x are placeholders that hold no library.
         let version = version.parse().ok().filter(|version: &Version| version.major() > 0)?;
-        Some(Self { version, build, platforms: platforms.to_owned() })
+        Some(Self { version, build: (post, build), platforms: platforms.to_owned() })
     }
 
     /// The oldest glibc among its tags.
@@ -104,7 +123,7 @@ fn best_files(files: Vec<Listed>) -> BTreeMap<(Version, Arch), (Version, Listed)
     usable.into_iter().map(|(name, arch, glibc, file)| ((name.version, arch), (glibc, file))).collect()
 }
 
-fn read_recipe(http: &Http, file: &Listed) -> Result<Recipe> {
+fn read_recipe(http: &Http, file: &Listed, cuda: ReleaseVersion) -> Result<Recipe> {
     let invalid =
         |problem: &dyn std::fmt::Display| Error::failed(format!("{} isn't a usable wheel: {problem}", file.address));
     let bytes = http.document(&file.address)?.ok_or_else(|| invalid(&"it is listed, but isn't there"))?;
@@ -119,16 +138,18 @@ fn read_recipe(http: &Http, file: &Listed) -> Result<Recipe> {
             entry.take(MAX_METADATA).read_to_string(&mut metadata).map_err(|error| invalid(&error))?;
         }
     }
-    Ok(metadata.lines().filter_map(pinned).collect())
+    Ok(metadata.lines().filter_map(|line| pinned(line, cuda)).flatten().collect())
 }
 
-/// `Requires-Dist: nvidia-cublas-cu12==12.4.5.8.*; extra == 'cublas'`
-fn pinned(line: &str) -> Option<(Component, Version)> {
+/// `Requires-Dist: nvidia-cublas-cu12==12.4.5.8.*; extra == 'cublas'`. nvJitLink's version is given as a lower bound.
+fn pinned(line: &str, cuda: ReleaseVersion) -> Option<Recipe> {
     let requirement =
         line.strip_prefix("Requires-Dist:")?.split(';').next()?.replace([' ', '(', ')'], "").replace('_', "-");
-    let (project, version) = requirement.split_once("==")?;
+    let (project, range) = requirement.split_at(requirement.find(['=', '>', '<'])?);
+    let version = range.split(',').find_map(|clause| clause.strip_prefix("==").or(clause.strip_prefix(">=")))?;
+    let version: Version = split_post(version.trim_end_matches(".*")).0.parse().ok()?;
     let is_it = |component: &Component| {
-        project.strip_prefix(&component.definition().wheel).is_some_and(|suffix| SUFFIXES.contains(&suffix))
+        component.is_pinned_by(Source::Wheels, cuda, |name| name == split_wheel_project(project).0)
     };
-    Some((Component::all().find(is_it)?, version.trim_end_matches(".*").parse().ok()?))
+    Some(of_releases().filter(is_it).map(|component| (component, version.clone())).collect())
 }

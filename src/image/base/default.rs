@@ -4,11 +4,15 @@ use super::Base;
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::image::files::{Data, Layer, Node};
-use crate::model::{Arch, Package, Version};
+use crate::model::{Arch, Kind, Package, Version};
 use crate::store::{Entry, is_executable};
 
+fn packages(catalog: &Catalog) -> impl Iterator<Item = &Package> {
+    catalog.extras.iter().filter(|package| package.component.kind() == Kind::Base)
+}
+
 fn glibcs(catalog: &Catalog, arch: Arch) -> impl Iterator<Item = &Package> {
-    catalog.base.iter().filter(move |package| package.arch == arch && package.component.is_glibc())
+    packages(catalog).filter(move |package| package.arch == arch && package.component.is("glibc"))
 }
 
 pub fn newest_glibc(catalog: &Catalog, arch: Arch) -> Option<Version> {
@@ -23,7 +27,7 @@ pub fn pin_default(catalog: &Catalog, arch: Arch, needed: &Version) -> Result<Ve
         Error::failed(format!("the catalog has no default base for {arch}"))
             .hint("Name one with --base, or run `cudapin catalog update --source conda-forge`.")
     })?;
-    let others = catalog.base.iter().filter(|package| package.arch == arch && !package.component.is_glibc());
+    let others = packages(catalog).filter(|package| package.arch == arch && !package.component.is("glibc"));
     Ok(std::iter::once(glibc).chain(others).cloned().collect())
 }
 

@@ -117,7 +117,7 @@ pub fn digest_of(path: &Path) -> Result<Option<Blob>> {
 
 /// Where a base keeps its C library, which is a folder that its loader always searches, and that library's version.
 pub fn glibc_in(files: &Files, arch: Arch) -> Result<(PathBuf, Version)> {
-    let folders = super::loader::default_folders(arch);
+    let folders = super::loader::libc_folders(arch);
     let libc = folders.iter().find_map(|folder| {
         let data = files.data(folder.join("libc.so.6"))?;
         (crate::elf::needs(data.open().ok()?)?.arch == Some(arch)).then_some((files.resolve(folder), data))

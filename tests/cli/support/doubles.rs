@@ -42,6 +42,9 @@ fn build(source: &Path, out: &Path) {
         compile(file, &format!("{folder}/{soname}"), &[&flags, defines].concat());
     };
     library("driver.c", "driver", "libcuda.so.1", &[]);
+    library("driver.c", "forward", "libcuda.so.1", &["-DFORWARD=12040".to_owned()]);
+    library("cudnn.c", "cudnn", "libcudnn.so.9", &[]);
+    library("stub.c", "cudnn", "libcudnn_cnn.so.9", &[]);
     library("nvml.c", "nvml", "libnvidia-ml.so.1", &[]);
     library("stub.c", "stub", "libcuda.so.1", &[]);
     library("machine.c", "machine", "machine.so", &[]);

@@ -1,8 +1,10 @@
 //! One isolated world for each test: a project, a home, a cache, a mirror and a machine.
 
 pub mod doubles;
+pub mod extras;
 pub mod images;
 pub mod packages;
+pub mod programs;
 pub mod server;
 
 use std::collections::BTreeMap;
@@ -60,7 +62,15 @@ impl World {
         world
     }
 
-    /// The same, with driver 550.54.15 and an A100.
+    /// The same, with the components beyond the default set.
+    pub fn with_extras() -> Self {
+        let mut world = Self::new();
+        world.archives.extend(extras::all());
+        world.publish();
+        world
+    }
+
+    /// The default set, with driver 550.54.15 and an A100.
     pub fn with_gpu() -> Self {
         let mut world = Self::new();
         world.add_driver();
@@ -86,9 +96,14 @@ impl World {
             pages.entry(format!("/{}/{}/", archive.source, archive.folder)).or_default().push_str(&link);
         }
         pages.into_iter().for_each(|(path, page)| self.server.put(&path, page));
+        let extras = releases.remove(&String::new()).unwrap_or_default();
         let releases: Vec<_> =
             releases.into_iter().map(|(cuda, packages)| json!({"cuda": cuda, "packages": packages})).collect();
-        std::fs::write(self.outside("catalog.json"), json!({"version": 1, "releases": releases}).to_string()).unwrap();
+        std::fs::write(
+            self.outside("catalog.json"),
+            json!({"version": 1, "releases": releases, "extras": extras}).to_string(),
+        )
+        .unwrap();
         self.set("CUDAPIN_CATALOG", self.outside("catalog.json"));
     }
 

@@ -25,6 +25,7 @@ pub fn file(path: &str, bytes: impl AsRef<[u8]>) -> Item {
 
 #[derive(Clone)]
 pub struct Archive {
+    /// Empty for one that belongs to no release.
     pub cuda: String,
     pub component: &'static str,
     pub version: String,
@@ -39,6 +40,7 @@ impl Archive {
         json!({
             "arch": ARCH, "component": self.component, "version": self.version, "source": self.source, "folder": self.folder,
             "file": self.file, "size": self.bytes.len(), "sha256": sha256(&self.bytes), "glibc": "2.17",
+            "for_cuda": (self.component == "cudnn").then_some(12),
         })
     }
 
@@ -78,9 +80,14 @@ pub fn tar(items: &[Item]) -> Vec<u8> {
                 (name, &[][..])
             }
         };
-        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+
         header.set_size(bytes.len() as u64);
         header.set_mode(0o755);
+        if name.len() > 100 {
+            builder.append_data(&mut header, name, bytes).unwrap();
+            continue;
+        }
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.set_cksum();
         builder.append(&header, bytes).unwrap();
     }

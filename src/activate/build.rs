@@ -1,0 +1,100 @@
+//! The variables that build tools read: cudarc's and candle's build scripts, CMake, nvcc, the linker and pkg-config.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::{Environment, SearchPath, is_plain, quote};
+use crate::catalog::HARDWARE;
+use crate::host::compiler::{self, Choice};
+use crate::model::{Arch, Capability, CudaVersion, Selection};
+use crate::process::Process;
+use crate::util::text;
+
+/// From this release on nvcc is known to read NVCC_CCBIN itself.
+const READS_CCBIN: CudaVersion = CudaVersion { major: 13, minor: 0 };
+
+pub(super) fn cargo_linker(arch: Arch) -> &'static str {
+    match arch {
+        Arch::X86_64 => "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER",
+        Arch::Aarch64 => "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
+    }
+}
+
+impl Environment {
+    fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
+        self.values.push((name, value.into()));
+    }
+
+    fn prepend(&mut self, name: &'static str, folders: &[&str]) {
+        let first = folders.iter().map(|folder| self.root.join(folder)).collect();
+        self.paths.push(SearchPath { name, first, last: Vec::new(), replaces: Some(self.root.clone()) });
+    }
+
+    pub(super) fn add_build(&mut self, selection: &Selection, gpus: &[Capability]) {
+        let root = self.root.clone();
+        if let Some(CudaVersion { major, minor }) = HARDWARE.cudarc_version(selection.cuda.series) {
+            self.set("CUDARC_CUDA_VERSION", format!("{major}0{minor}0"));
+        }
+        if let Some(lowest) = gpus.first() {
+            // candle takes one, and its PTX also runs on the later ones.
+            self.set("CUDA_COMPUTE_CAP", lowest.number().to_string());
+            self.set("CUDAARCHS", text::join(gpus.iter().map(|gpu| gpu.number()), ";"));
+        }
+        if selection.has_headers() {
+            self.set("CUDAToolkit_ROOT", &root);
+            self.prepend("LIBRARY_PATH", &["lib", "lib/stubs"]);
+            self.prepend("PKG_CONFIG_PATH", &["lib/pkgconfig"]);
+            // With no driver here, this is how a program links to a library that needs one. It isn't kept in the program.
+            let flag = format!("-Wl,-rpath-link,{}", root.join("lib/stubs").display());
+            // make and CMake pass it through a shell, and a configure script doesn't, so it's quoted only if it must be.
+            self.flags.push(("LDFLAGS", if is_plain(&flag) { flag } else { quote(&flag) }));
+        }
+        if selection.has("nvcc") {
+            self.set("CUDACXX", root.join("bin/nvcc"));
+            self.set("NVCC", root.join("bin/nvcc"));
+        }
+        let programs: Vec<&str> = [("nvcc", "bin"), ("gcc", "gcc/bin")]
+            .into_iter()
+            .filter(|(name, _)| selection.has(name))
+            .map(|(_, folder)| folder)
+            .collect();
+        if !programs.is_empty() {
+            self.prepend("PATH", &programs);
+        }
+        if selection.has("gcc") {
+            self.set_host_compiler(&root.join("gcc/bin/g++"));
+            self.set_compilers(&root.join("gcc/bin/gcc"), &root.join("gcc/bin/g++"), selection.arch());
+        }
+    }
+
+    /// Gives a toolkit's nvcc one of this machine's compilers, unless the toolkit has its own. Returns that compiler,
+    /// or else why there is none.
+    pub fn choose_compiler(&mut self, process: &Process, cuda: CudaVersion) -> Result<PathBuf, String> {
+        if let Some((_, own)) = self.values.iter().find(|(name, _)| *name == "CUDAHOSTCXX") {
+            return Ok(own.into());
+        }
+        let Choice { gcc, default } = compiler::choose(process, &self.root, cuda)?;
+        self.set_host_compiler(&gcc.path);
+        let path = gcc.path.to_string_lossy();
+        // nvcc splits this variable at spaces, and knows no quotes.
+        if cuda < READS_CCBIN && default.as_ref() != Some(&gcc) && !path.contains(' ') {
+            self.flags.push(("NVCC_PREPEND_FLAGS", format!("-ccbin={path}")));
+        }
+        // What a newer GCC has compiled needs its libstdc++, so it must do the linking too.
+        if let Some(c) = gcc.c_compiler().filter(|_| default.is_none_or(|default| default.version < gcc.version)) {
+            self.set_compilers(&c, &gcc.path, Arch::HOST);
+        }
+        Ok(gcc.path)
+    }
+
+    fn set_host_compiler(&mut self, cxx: &Path) {
+        self.set("CUDAHOSTCXX", cxx);
+        self.set("NVCC_CCBIN", cxx);
+    }
+
+    fn set_compilers(&mut self, c: &Path, cxx: &Path, arch: Arch) {
+        self.set("CC", c);
+        self.set("CXX", cxx);
+        self.set(cargo_linker(arch), c);
+    }
+}

@@ -1,0 +1,35 @@
+//! The environment as a `.cargo/config.toml`, so that plain `cargo build` works and its binary finds the prefix.
+
+use super::build::cargo_linker;
+use super::{Environment, LIBRARY_PATH};
+use crate::model::Arch;
+use crate::process::Process;
+use crate::util::text;
+
+/// A JSON string is a TOML string.
+fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+pub fn cargo(environment: &Environment, process: &Process) -> String {
+    let mut variables = environment.apply(process);
+    // cargo sets the library path itself, and reads the linker's variable before this file's.
+    variables.remove(LIBRARY_PATH);
+    let linker =
+        variables.remove(cargo_linker(Arch::HOST)).map(|path| format!("linker = {}\n", quote(&path.to_string_lossy())));
+    let variables = variables
+        .iter()
+        .map(|(name, value)| format!("{name} = {{ value = {}, force = true }}\n", quote(&value.to_string_lossy())));
+
+    let lib = environment.root.join("lib").display().to_string();
+    // RPATH, unlike RUNPATH, also serves NVRTC when it opens its builtins.
+    let to_linker = ["--disable-new-dtags".to_owned(), format!("-rpath={lib}")];
+    let flags = to_linker.iter().flat_map(|flag| ["-Clink-arg=-Xlinker".to_owned(), format!("-Clink-arg={flag}")]);
+    format!(
+        "# Written by `cudapin env --format cargo`. Its paths are this machine's, so don't commit it.\n\n[env]\n{}\n[target.{}-unknown-linux-gnu]\n{}rustflags = [{}]",
+        text::join(variables, ""),
+        Arch::HOST,
+        linker.unwrap_or_default(),
+        text::join(flags.map(|flag| quote(&flag)), ", ")
+    )
+}

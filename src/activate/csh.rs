@@ -1,0 +1,23 @@
+//! The environment as a script for csh and tcsh.
+//!
+//! csh has no loop that fits on one line, and `eval` joins the lines. So each value that depends on the old one is
+//! worked out by `sh`, from commands that reach it in a variable, where csh expands nothing.
+
+use super::{Environment, posix};
+use crate::error::Result;
+use crate::util::text;
+
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''").replace('!', r"'\!'"))
+}
+
+pub fn csh(environment: &Environment) -> Result<String> {
+    environment.check_writable("csh", &["\n"])?;
+    let values =
+        environment.values.iter().map(|(name, value)| format!("setenv {name} {};", quote(&value.to_string_lossy())));
+    let changes = posix::changes(environment).into_iter().map(|(name, script)| {
+        let script = quote(&format!(r#"{} printf '%s\n' "${name}""#, script.replace('\n', " ")));
+        format!("setenv _CUDAPIN {script};\nsetenv {name} \"`printenv _CUDAPIN | /bin/sh`\";")
+    });
+    Ok(text::join(values.chain(changes), "\n") + "\nunsetenv _CUDAPIN;")
+}

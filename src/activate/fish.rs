@@ -1,0 +1,48 @@
+//! The environment as a script for fish, where a variable whose name ends in PATH is a list.
+
+use std::path::{Path, PathBuf};
+
+use super::{Environment, LIBRARY_PATH, SearchPath};
+use crate::util::text;
+
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
+}
+
+fn words(paths: &[PathBuf]) -> String {
+    text::join(paths.iter().map(|path| format!(" {}", quote(&path.to_string_lossy()))), "")
+}
+
+pub fn fish(environment: &Environment) -> String {
+    let values =
+        environment.values.iter().map(|(name, value)| format!("set -gx {name} {};", quote(&value.to_string_lossy())));
+    let flags = environment.flags.iter().map(|(name, flag)| {
+        let (pattern, flag) = (quote(&format!(" {} ", regex_lite::escape(flag))), quote(flag));
+        format!(r#"string match -qr -- {pattern} " ${name} "; or set -gx {name} (string trim -- "${name} "{flag} | string collect);"#)
+    });
+    let forward = environment.forward.iter().map(|forward| {
+        let check = text::join(forward.check().map(|word| quote(&word)), " ");
+        format!("if {check}; set -gx {LIBRARY_PATH} {} ${LIBRARY_PATH}; end;", quote(&forward.folder.to_string_lossy()))
+    });
+    text::join(values.chain(environment.paths.iter().map(change_path)).chain(flags).chain(forward), "\n")
+}
+
+fn change_path(path: &SearchPath) -> String {
+    let SearchPath { name, first, last, replaces } = path;
+    let literal = |path: &Path| regex_lite::escape(&path.to_string_lossy());
+    let ours = first
+        .iter()
+        .chain(last)
+        .map(|entry| literal(entry))
+        .chain(replaces.iter().map(|root| format!("{}/.*", literal(root))));
+    let dropped = quote(&format!(
+        "(?s)^(|{})$",
+        text::join(ours.chain(path.drops_stubs().then(|| ".*/stubs/?".to_owned())), "|")
+    ));
+    format!(
+        "set -l _cudapin_kept;\nfor _cudapin_entry in ${name}; string match -qr -- {dropped} $_cudapin_entry; or set -a _cudapin_kept $_cudapin_entry; end;\n\
+         set -gx {name}{} $_cudapin_kept{};\nset -e _cudapin_kept; set -e _cudapin_entry; true;",
+        words(first),
+        words(last)
+    )
+}

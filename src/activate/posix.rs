@@ -1,0 +1,72 @@
+//! The environment as a script for bash, zsh and any POSIX shell.
+//!
+//! The script reads the old values when it's loaded, so it can be saved and used in another shell. Every line ends in
+//! `;` and there are no comments, so it also survives an `eval` with no quotes.
+
+use std::path::Path;
+
+use super::{Environment, Forward, LIBRARY_PATH, SearchPath, list};
+use crate::util::text;
+
+/// A quote goes in double quotes, since the shell built into Apptainer keeps the backslash of `\'` in an `export`.
+pub fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r#"'"'"'"#))
+}
+
+pub fn is_variable_name(name: &str) -> bool {
+    !name.is_empty()
+        && !name.starts_with(|c: char| c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+fn quote_path(path: &Path) -> String {
+    quote(&path.to_string_lossy())
+}
+
+pub fn posix(environment: &Environment) -> String {
+    let values =
+        environment.values.iter().map(|(name, value)| format!("export {name}={};", quote(&value.to_string_lossy())));
+    let changes = changes(environment).into_iter().map(|(_, script)| script);
+    text::join(values.chain(changes), "\n") + "\nunset _cudapin_old _cudapin_new;"
+}
+
+/// For each variable whose new value depends on its old one, the commands that change it.
+pub(super) fn changes(environment: &Environment) -> Vec<(&'static str, String)> {
+    let paths = environment.paths.iter().map(|path| (path.name, change_path(path)));
+    let flags = environment.flags.iter().map(|(name, flag)| {
+        let flag = quote(flag);
+        (
+            *name,
+            format!(
+                r#"case " ${{{name}-}} " in *' '{flag}' '*) ;; *) export {name}="${{{name}:+${name} }}"{flag} ;; esac;"#
+            ),
+        )
+    });
+    paths.chain(flags).chain(environment.forward.iter().map(|forward| (LIBRARY_PATH, add_forward(forward)))).collect()
+}
+
+fn change_path(path: &SearchPath) -> String {
+    let SearchPath { name, first, last, replaces } = path;
+    let ours = first.iter().chain(last).filter(|entry| replaces.as_ref().is_none_or(|root| !entry.starts_with(root)));
+    let ours = ours.map(|entry| quote_path(entry)).chain(replaces.iter().map(|root| format!("{}/*", quote_path(root))));
+    let stubs = if path.drops_stubs() { "*/stubs|*/stubs/|" } else { "" };
+    let (ours, first) = (text::join(ours, "|"), quote(&list(first)));
+    let last = if last.is_empty() { String::new() } else { format!(":{}", quote(&list(last))) };
+    format!(
+        r#"_cudapin_old="${{{name}-}}:";
+_cudapin_new={first};
+while test -n "$_cudapin_old"; do
+  case "${{_cudapin_old%%:*}}" in
+    ''|{stubs}{ours}) ;;
+    *) _cudapin_new="$_cudapin_new:${{_cudapin_old%%:*}}" ;;
+  esac;
+  _cudapin_old="${{_cudapin_old#*:}}";
+done;
+export {name}="$_cudapin_new"{last};"#
+    )
+}
+
+fn add_forward(forward: &Forward) -> String {
+    let (check, folder) = (text::join(forward.check().map(|word| quote(&word)), " "), quote_path(&forward.folder));
+    format!(r#"if {check}; then export {LIBRARY_PATH}={folder}":${LIBRARY_PATH}"; fi;"#)
+}

@@ -1,0 +1,73 @@
+//! The prefix's environment on this machine, for `run`, `env`, `kernel` and `rpath`.
+
+use super::Context;
+use crate::activate::{Binding, Environment, LIBRARY_PATH, is_stubs};
+use crate::error::{Error, Result};
+use crate::host::forward::Decision;
+use crate::model::{Arch, ReleaseVersion};
+use crate::prefix::{Installed, Prefix};
+use crate::process::Process;
+use crate::project::Project;
+use crate::ui;
+
+pub struct Activation {
+    pub environment: Environment,
+    pub cuda: ReleaseVersion,
+    /// Why nvcc won't work here, if it won't.
+    pub no_compiler: Option<String>,
+}
+
+/// A damaged prefix is an error, since a program would quietly use another CUDA or the CPU.
+pub fn sound_prefix(context: &Context, project: &Project) -> Result<(Prefix, Installed)> {
+    let prefix = context.prefix(project);
+    let installed = context.installed(&prefix)?;
+    if let Some(first) = prefix.damage_to_code(&installed).iter().find(|finding| finding.path != "licenses") {
+        return Err(Error::failed(format!(
+            "{} is damaged: {} is {}",
+            prefix.path().display(),
+            first.path,
+            first.problem
+        ))
+        .hint("Run `cudapin verify --repair`."));
+    }
+    Ok((prefix, installed))
+}
+
+impl Activation {
+    pub fn new(context: &Context, binding: Binding) -> Result<Self> {
+        let (project, process) = (context.project()?, &context.process);
+        let (prefix, installed) = sound_prefix(context, &project)?;
+        let selection = &installed.manifest.selection;
+        let arch = selection.arch();
+        if arch != Arch::HOST {
+            return Err(Error::failed(format!(
+                "{} is for {arch}, and this machine is {}",
+                prefix.path().display(),
+                Arch::HOST
+            ))
+            .hint("Run this on a GPU node, or install for this machine with --arch and another --prefix."));
+        }
+        // The prefix runs as it is, whatever has become of the lock.
+        let lock = context.lock_of(&project, &installed).inspect_err(|error| ui::warn(error)).ok().flatten();
+        for folder in process.path_list(LIBRARY_PATH).iter().filter(|folder| is_stubs(folder)) {
+            ui::note(format_args!(
+                "Leaving {} off {LIBRARY_PATH}: a stub there would hide the driver.",
+                folder.display()
+            ));
+        }
+        let gpus = lock.map(|lock| lock.capabilities(arch)).unwrap_or_default();
+        let mut environment = Environment::of_prefix(&prefix, &installed, &gpus, binding)?;
+        let no_compiler =
+            selection.has("nvcc").then(|| environment.choose_compiler(process, selection.cuda.series).err()).flatten();
+        Ok(Self { environment, cuda: selection.cuda, no_compiler })
+    }
+
+    /// Returns whether the prefix has a forward-compatibility driver.
+    pub fn settle_forward(&mut self, process: &Process) -> Result<bool> {
+        let decision = self.environment.settle_forward(process)?;
+        if let Some(Decision::Failed(problem)) = &decision {
+            ui::warn(format_args!("{problem}. `cudapin doctor` says more."));
+        }
+        Ok(decision.is_some())
+    }
+}

@@ -1,0 +1,71 @@
+//! This machine's files as the loader sees them.
+
+use std::path::{Path, PathBuf};
+
+use crate::elf::loader::{self, Loader, System};
+use crate::elf::{self, Needs};
+use crate::process::Process;
+
+pub struct HostSystem {
+    library_path: String,
+    preload: String,
+    folders: Vec<PathBuf>,
+    cache: Vec<(String, PathBuf)>,
+}
+
+impl HostSystem {
+    /// For programs that `process` starts.
+    pub fn new(process: &Process) -> Self {
+        let variable = |name| process.raw(name).unwrap_or_default().to_string_lossy().into_owned();
+        let mapped = mapped_files("self").unwrap_or_default();
+        let libc = mapped.iter().find(|path| {
+            path.file_name()
+                .and_then(|name| name.to_str())
+                .is_some_and(|name| name.starts_with("libc.so") || name.starts_with("libc-2."))
+        });
+        Self {
+            library_path: variable("LD_LIBRARY_PATH"),
+            preload: variable("LD_PRELOAD"),
+            folders: loader::default_folders(libc.and_then(|libc| libc.parent()).unwrap_or(Path::new("/lib64"))),
+            cache: loader::parse_cache(&std::fs::read("/etc/ld.so.cache").unwrap_or_default()),
+        }
+    }
+
+    /// Nothing if `path` isn't a program or library.
+    pub fn load(&self, path: &Path) -> Option<Loader<'_>> {
+        let preload: Vec<&str> = self.preload.split([':', ' ']).filter(|name| !name.is_empty()).collect();
+        Loader::start(self, path, &preload)
+    }
+}
+
+impl System for HostSystem {
+    fn needs(&self, path: &Path) -> Option<Needs> {
+        elf::needs_of(path)
+    }
+
+    fn real_path(&self, path: &Path) -> PathBuf {
+        path.canonicalize().unwrap_or_else(|_| path.to_owned())
+    }
+
+    fn cache(&self) -> &[(String, PathBuf)] {
+        &self.cache
+    }
+
+    fn default_folders(&self) -> &[PathBuf] {
+        &self.folders
+    }
+
+    fn library_path(&self) -> &str {
+        &self.library_path
+    }
+}
+
+/// The files that a process has mapped, sorted. `pid` may be `self`.
+pub fn mapped_files(pid: &str) -> std::io::Result<Vec<PathBuf>> {
+    let maps = fs_err::read(format!("/proc/{pid}/maps"))?;
+    // The kernel writes a newline in a path as an octal escape.
+    let path =
+        |line: &str| Some(PathBuf::from(line[line.find('/')?..].trim_end_matches(" (deleted)").replace("\\012", "\n")));
+    let paths: std::collections::BTreeSet<PathBuf> = String::from_utf8_lossy(&maps).lines().filter_map(path).collect();
+    Ok(paths.into_iter().collect())
+}

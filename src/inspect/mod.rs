@@ -1,0 +1,154 @@
+//! Which CUDA libraries a program needs, and which of its files say so. Nothing is run.
+
+mod resolved;
+mod scan;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+pub use resolved::{Library, Resolved};
+pub use scan::{How, Scan, Use};
+
+use crate::error::{Error, Result};
+use crate::host::HostSystem;
+use crate::model::{Component, Consumer, Kind, is_driver_library, major_of};
+use crate::process::Process;
+use crate::util::text;
+use crate::{disk, elf, ui};
+
+/// The starts of the names of NVIDIA's libraries that are no component.
+const NOT_OFFERED: [&str; 9] = [
+    "libnvinfer",
+    "libnvonnxparser",
+    "libnpp",
+    "libcupti",
+    "libcufile",
+    "libnvjpeg",
+    "libcutensor",
+    "libcusparseLt",
+    "libnvToolsExt",
+];
+
+/// One file's need of one component.
+#[derive(Clone, Debug, Serialize)]
+pub struct Reason {
+    pub file: String,
+    #[serde(flatten)]
+    pub need: Use,
+}
+
+pub struct Inspection {
+    pub consumer: Consumer,
+    pub reasons: Vec<Reason>,
+}
+
+/// NVIDIA's own libraries name others that they seldom open, and what they do need comes with their component.
+pub fn is_nvidias(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    Component::of_library(&name).is_some() || is_driver_library(&name) || is_not_offered(&name)
+}
+
+fn is_not_offered(name: &str) -> bool {
+    NOT_OFFERED.iter().any(|start| name.starts_with(start))
+}
+
+/// The programs and libraries under a folder, apart from NVIDIA's and from any prefix.
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let real = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    let files = disk::walk(&real);
+    let prefixes: Vec<&Path> = files
+        .iter()
+        .filter(|(path, _)| path.ends_with(crate::prefix::MARKER))
+        .filter_map(|(path, _)| path.parent())
+        .collect();
+    let own = files.iter().filter(|(path, metadata)| {
+        metadata.is_file() && !is_nvidias(path) && !prefixes.iter().any(|prefix| path.starts_with(prefix))
+    });
+    own.filter(|(path, _)| elf::needs_of(path).is_some_and(|needs| needs.arch.is_some()))
+        .map(|(path, _)| path.clone())
+        .collect()
+}
+
+pub fn not_a_program(path: &Path) -> Error {
+    let error = Error::usage(format!("{} isn't a 64-bit ELF program or shared library", path.display()));
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("whl" | "conda" | "zip" | "gz" | "xz") => error.hint("Install or unpack it, and give the folder."),
+        _ => error.hint("For a script, give the folder of the package that it imports."),
+    }
+}
+
+/// What the lock calls the program at `path`.
+pub fn name_of(path: &Path) -> String {
+    let real = path.canonicalize().ok().filter(|_| path.file_name().is_none());
+    format!("./{}", real.as_deref().unwrap_or(path).file_name().unwrap_or_default().to_string_lossy())
+}
+
+/// Reads every file of a folder, or one file with the libraries that it loads.
+pub fn inspect(process: &Process, path: &Path) -> Result<Inspection> {
+    let files = if path.is_dir() {
+        files_under(path)
+    } else {
+        fs_err::metadata(path)
+            .and_then(|metadata| metadata.is_file().then(|| fs_err::File::open(path)).transpose())
+            .map_err(|error| Error::usage(error.to_string()))?;
+        let system = HostSystem::new(process);
+        let loader = system.load(path).ok_or_else(|| not_a_program(path))?;
+        let own =
+            loader.loaded().filter(|found| !is_nvidias(&found.path) && found.route != elf::loader::Route::Preload);
+        own.map(|found| found.path.canonicalize().unwrap_or_else(|_| found.path.clone())).collect()
+    };
+    let (mut reasons, mut uses_driver) = (Vec::new(), false);
+    for file in files {
+        let (scan, shown) = (Scan::of(&file)?, process.show(&file));
+        for name in scan.needs.libraries.iter().filter(|name| is_not_offered(name)) {
+            ui::warn(format_args!("{shown} is linked to {name}, which cudapin doesn't install."));
+        }
+        uses_driver |= scan.uses_driver;
+        reasons.extend(scan.uses.into_iter().map(|need| Reason { file: shown.clone(), need }));
+    }
+    if reasons.is_empty() && !uses_driver {
+        let error = Error::usage(format!("{} names no CUDA library, so it may be a build for the CPU", path.display()));
+        return Err(if path.is_dir() {
+            error
+        } else {
+            error.hint("If it loads its GPU code as a plug-in, give the folder that holds both.")
+        });
+    }
+    if reasons.is_empty() {
+        ui::note(format_args!("{} needs only the driver: the rest of its CUDA is linked in.", process.show(path)));
+    }
+    Ok(Inspection {
+        consumer: Consumer { name: name_of(path), components: agree(&reasons)?, ..Consumer::default() },
+        reasons,
+    })
+}
+
+/// The major versions of each component that will do for every file.
+fn agree(reasons: &[Reason]) -> Result<BTreeMap<Component, BTreeSet<u32>>> {
+    let mut agreed = BTreeMap::<Component, (BTreeSet<u32>, &Reason)>::new();
+    for reason in reasons {
+        let component = reason.need.component;
+        // A file that is linked to one CUDA may hold the names of others, from code that would serve any.
+        let is_settled = |other: &Reason| {
+            other.file == reason.file && other.need.how == How::Linked && other.need.component.kind() == Kind::Release
+        };
+        let counts =
+            reason.need.how == How::Linked || component.kind() != Kind::Release || !reasons.iter().any(is_settled);
+        let majors: BTreeSet<u32> =
+            reason.need.names.iter().filter(|_| counts).filter_map(|name| major_of(name)).collect();
+        let (earlier, by) = agreed.entry(component).or_insert((BTreeSet::new(), reason));
+        if earlier.is_empty() {
+            (*earlier, *by) = (majors, reason);
+        } else if majors.is_disjoint(earlier) && !majors.is_empty() {
+            let describe =
+                |reason: &Reason| format!("{} needs {}", reason.file, text::join(&reason.need.names, " or "));
+            return Err(Error::failed(format!("{}, and {}", describe(by), describe(reason)))
+                .hint("A prefix holds one version of each library. Give --for only one of them, and the other a project of its own."));
+        } else {
+            earlier.retain(|major| majors.is_empty() || majors.contains(major));
+        }
+    }
+    Ok(agreed.into_iter().map(|(component, (majors, _))| (component, majors)).collect())
+}

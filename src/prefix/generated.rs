@@ -1,0 +1,116 @@
+//! The files of a toolkit folder that no archive has, or has in a form that fits only its own layout.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use serde_json::json;
+
+use crate::elf;
+use crate::model::{Kind, Selection, Source};
+use crate::store::Entry;
+
+pub const STUB: &str = "lib/stubs/libcuda.so";
+
+/// nvcc reads this from beside itself. The name of every variable is NVIDIA's.
+const NVCC_PROFILE: &str = r#"TOP = $(_HERE_)/..
+CICC_PATH = $(TOP)/nvvm/bin
+NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
+PATH += $(CICC_PATH):$(_HERE_):
+INCLUDES += "-I$(TOP)/include" $(_SPACE_)
+LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib/stubs" "-L$(TOP)/lib"
+"#;
+const CCCL_INCLUDES: &str = "SYSTEM_INCLUDES += \"-isystem\" \"$(TOP)/include/cccl\" $(_SPACE_)\n";
+
+/// Each is used only where the archives put nothing.
+#[derive(Default)]
+pub struct Generated {
+    pub files: BTreeMap<String, Vec<u8>>,
+    pub links: BTreeMap<String, String>,
+}
+
+impl Generated {
+    pub fn new(selection: &Selection, entries: &[Entry]) -> io::Result<Self> {
+        let mut this = Self::default();
+        this.link("lib64", "lib");
+        this.file("version.json", version_json(selection));
+        let has_cccl_folder = paths(entries).any(|path| path.starts_with("include/cccl/"));
+        if selection.has_headers() {
+            if !paths(entries).any(|path| path == STUB) {
+                this.file(STUB, elf::driver_stub(selection.arch(), &driver_headers(entries)?));
+            }
+            // The linker looks for this name when a library that it's given needs the driver.
+            this.link(&format!("{STUB}.1"), "libcuda.so");
+            this.add_pkg_config(selection, has_cccl_folder);
+        }
+        if selection.has("nvcc") {
+            this.file("bin/nvcc.profile", [NVCC_PROFILE, if has_cccl_folder { CCCL_INCLUDES } else { "" }].concat());
+        }
+        if selection.has("gcc") {
+            let tools =
+                [("gcc", "gcc"), ("cc", "gcc"), ("g++", "g++"), ("c++", "g++"), ("ar", "ar"), ("ranlib", "ranlib")];
+            for (name, tool) in tools {
+                this.link(&format!("gcc/bin/{name}"), &format!("{}-conda-linux-gnu-{tool}", selection.arch()));
+            }
+        }
+        Ok(this)
+    }
+
+    fn file(&mut self, path: &str, contents: impl Into<Vec<u8>>) {
+        self.files.insert(path.to_owned(), contents.into());
+    }
+
+    fn link(&mut self, path: &str, target: &str) {
+        self.links.insert(path.to_owned(), target.to_owned());
+    }
+
+    /// NVIDIA's own are named like `cublas-12.4.pc`, so each has that name too.
+    fn add_pkg_config(&mut self, selection: &Selection, has_cccl_folder: bool) {
+        let libraries = selection.packages.iter().filter_map(|package| {
+            let library = package.component.main_library()?.strip_prefix("lib")?;
+            Some((package.component.name(), package.version.to_string(), format!("-L${{libdir}} -l{library}")))
+        });
+        let driver = ("cuda", selection.cuda.to_string(), "-L${libdir}/stubs -lcuda".to_owned());
+        let cccl = if has_cccl_folder { " -I${includedir}/cccl" } else { "" };
+        for (name, version, flags) in libraries.chain([driver]) {
+            let text = format!(
+                "prefix=${{pcfiledir}}/../..\nlibdir=${{prefix}}/lib\nincludedir=${{prefix}}/include\n\n\
+                 Name: {name}\nDescription: {name} of CUDA {}\nVersion: {version}\nLibs: {flags}\nCflags: -I${{includedir}}{cccl}\n",
+                selection.cuda
+            );
+            self.file(&format!("lib/pkgconfig/{name}.pc"), text);
+            self.link(&format!("lib/pkgconfig/{name}-{}.pc", selection.cuda.series), &format!("{name}.pc"));
+        }
+    }
+}
+
+fn paths(entries: &[Entry]) -> impl Iterator<Item = &str> {
+    entries.iter().flat_map(|entry| entry.contents.files.keys()).map(String::as_str)
+}
+
+/// The text of `cuda.h`, and of its companions such as `cudaGL.h`.
+fn driver_headers(entries: &[Entry]) -> io::Result<String> {
+    let mut text = String::new();
+    for entry in entries {
+        let is_drivers = |path: &&String| {
+            path.strip_prefix("include/cuda")
+                .is_some_and(|rest| rest.starts_with(|c: char| c == '.' || c.is_ascii_uppercase()))
+        };
+        for path in entry.contents.files.keys().filter(is_drivers) {
+            text += &String::from_utf8_lossy(&fs_err::read(entry.path_of(path))?);
+        }
+    }
+    Ok(text)
+}
+
+/// The keys are NVIDIA's, because CMake and others read this file.
+fn version_json(selection: &Selection) -> String {
+    let mut versions = BTreeMap::from([("cuda", json!({"name": "CUDA SDK", "version": selection.cuda}))]);
+    let own =
+        selection.packages.iter().filter(|package| matches!(package.component.kind(), Kind::Release | Kind::AddOn));
+    for package in own {
+        let key =
+            package.component.names_in(Source::Nvidia).0.first().map_or(package.component.name(), |key| &key.name);
+        versions.entry(key).or_insert(json!({"name": package.component, "version": package.version}));
+    }
+    serde_json::to_string_pretty(&versions).expect("plain data") + "\n"
+}

@@ -1,0 +1,66 @@
+//! `--for`: turning presets and paths into what they need.
+
+use std::path::Path;
+
+use super::Settings;
+use crate::catalog::{PRESETS, preset};
+use crate::error::{Error, Result};
+use crate::inspect::{self, Reason};
+use crate::model::{Consumer, Request};
+use crate::ui;
+use crate::util::text;
+
+/// Sets the request's consumers from the flags or `cudapin.yaml`, and returns what their files asked for.
+pub fn settle(settings: &Settings<'_>, request: &mut Request) -> Result<Vec<Reason>> {
+    let Settings { process, choices, project, lock, afresh } = settings;
+    let from_flags = !choices.consumers.is_empty();
+    let (named, base) = match project.config.as_ref().and_then(|config| config.consumers.as_ref()) {
+        _ if from_flags => (&choices.consumers, &process.cwd),
+        Some(list) => (&list.0, &project.root),
+        None => return Ok(Vec::new()),
+    };
+    let locked = |name: &str| {
+        lock.iter().flat_map(|lock| &lock.request.consumers).find(|consumer| consumer.name == name).cloned()
+    };
+    let (mut consumers, mut reasons) = (Vec::new(), Vec::new());
+    // A comma separates presets, and is part of a path.
+    let split = named.iter().flat_map(|text| match text.split(',').all(|name| preset(name).is_some()) {
+        true => text.split(',').collect(),
+        false => vec![text.as_str()],
+    });
+    for text in split.filter(|text| !text.eq_ignore_ascii_case("none")) {
+        let path = process.resolve(base, Path::new(text));
+        if let Some(preset) = preset(text) {
+            // The lock's copy holds, so that a later cudapin's preset doesn't put it out of date.
+            consumers
+                .push(locked(&preset.name).filter(|_| !afresh).unwrap_or(Consumer { note: None, ..preset.clone() }));
+        } else if path.exists() && !text.is_empty() {
+            let inspection = inspect::inspect(process, &path)?;
+            consumers.push(inspection.consumer);
+            reasons.extend(inspection.reasons);
+        } else if let Some(consumer) = locked(&inspect::name_of(&path)).filter(|_| !from_flags) {
+            ui::note(format_args!("{text} isn't here, so the lock says what it needs."));
+            consumers.push(consumer);
+        } else {
+            let presets = || PRESETS.iter().map(|preset| preset.name.as_str());
+            let guess = text::did_you_mean(text::nearest(text, presets()));
+            return Err(Error::usage(format!("for: `{text}` is neither a preset nor a file or folder{guess}"))
+                .hint(format!("The presets are {}.", text::join(presets(), ", "))));
+        }
+    }
+    consumers.sort_by(|a, b| a.name.cmp(&b.name));
+    request.consumers = text::unique(consumers);
+    Ok(reasons)
+}
+
+/// `./app (cudart 12, cudnn)`
+pub fn describe(consumers: &[Consumer]) -> String {
+    let one = |consumer: &Consumer| {
+        let components = consumer
+            .components
+            .iter()
+            .map(|(component, majors)| format!("{component} {}", text::join(majors, " or ")).trim_end().to_owned());
+        format!("{} ({})", consumer.name, text::join(components, ", "))
+    };
+    text::join(consumers.iter().map(one), ", ")
+}

@@ -1,0 +1,108 @@
+//! What doesn't stop a release from being chosen, but should be said.
+
+use crate::catalog::{HARDWARE, is_jetson, preset};
+use crate::model::{Compatibility, Package, ReleaseVersion, Request, Target};
+use crate::util::text;
+
+/// What the user should know about running `cuda` on these targets.
+pub fn warnings(
+    cuda: ReleaseVersion,
+    compatibility: Compatibility,
+    request: &Request,
+    targets: &[Target],
+    packages: &[Package],
+) -> Vec<String> {
+    let mut warnings = building(cuda, targets, packages);
+    warnings.extend(request.consumers.iter().filter_map(|consumer| preset(&consumer.name)?.note.clone()));
+    let oldest = targets.iter().filter(|target| target.cuda.is_some()).min_by_key(|target| target.cuda);
+    match (compatibility, oldest) {
+        (Compatibility::Minor, Some(target)) => warnings.push(format!(
+            "CUDA {cuda} is newer than {}, so it runs under minor compatibility: code compiled for the GPU works, \
+             but PTX won't load (error 222).",
+            target.driver_name()
+        )),
+        (Compatibility::Forward, _)
+            if targets
+                .iter()
+                .any(|target| target.gpus.is_empty() || target.gpus.iter().any(|gpu| gpu.name.is_none())) =>
+        {
+            warnings.push("Forward compatibility needs a data-centre GPU, and a target doesn't name its own. `cudapin test` will tell.".to_owned());
+        }
+        (Compatibility::Unchecked, _) => {
+            warnings.push(format!(
+                "No driver is known, so CUDA {cuda} is unchecked. Give --driver or --target to check it."
+            ));
+        }
+        _ => {}
+    }
+    warnings.extend(HARDWARE.warnings.get(&cuda).cloned());
+    if !HARDWARE.covers(cuda.series) {
+        warnings.push(format!("CUDA {cuda} is newer than this cudapin's GPU table, and may have dropped older GPUs. `cudapin test` will tell."));
+    }
+    for target in targets {
+        let newer_branch = target.driver.as_ref().is_some_and(|driver| HARDWARE.is_newer_driver(driver));
+        if (newer_branch || target.cuda.is_some_and(|cuda| !HARDWARE.covers(cuda))) && HARDWARE.covers(cuda.series) {
+            warnings.push(format!(
+                "The target has {}, which is newer than the catalog. It runs every older release; `cudapin catalog update` may find a newer one.",
+                target.driver_name()
+            ));
+        }
+        warnings.extend(contradictions(target));
+        for gpu in &target.gpus {
+            match gpu.capability {
+                None => {
+                    warnings.push(format!("{gpu} wasn't checked. Give its capability with --gpu, like --gpu sm_80."))
+                }
+                Some(capability) if HARDWARE.family(capability).is_none() => {
+                    warnings.push(format!(
+                        "{gpu} is newer than the catalog, so support for it is a guess. `cudapin test` will tell."
+                    ));
+                }
+                Some(_) => {}
+            }
+        }
+    }
+    text::unique(warnings)
+}
+
+fn building(cuda: ReleaseVersion, targets: &[Target], packages: &[Package]) -> Vec<String> {
+    let has = |name: &str| packages.iter().any(|package| package.component.is(name));
+    let mut found = Vec::new();
+    if has("headers") && !has("cudart-static") {
+        found.push(format!("These sources have no static cudart for CUDA {cuda}, so link to the shared one."));
+    }
+    if has("nvcc") && targets.iter().flat_map(|target| &target.gpus).all(|gpu| gpu.capability.is_none()) {
+        found.push("No GPU is named, so builds aren't told what to compile for, and candle and llama.cpp will look for one. Add --gpu.".to_owned());
+    }
+    let newest = targets.iter().map(|target| &target.glibc).max().filter(|_| has("nvcc") && !has("gcc"));
+    if let Some((glibc, fixed)) = newest.and_then(|glibc| Some((glibc, HARDWARE.header_clash(cuda.series, glibc)?))) {
+        found.push(format!(
+            "nvcc {} can't compile with the headers of glibc {glibc}; {fixed} is the first that can. `--with gcc` brings older headers.",
+            cuda.series
+        ));
+    }
+    found
+}
+
+/// Signs that a target was written down wrongly. No choice of release can help with these.
+fn contradictions(target: &Target) -> Vec<String> {
+    let (mut found, name) = (Vec::new(), target.driver_name());
+    let numbered_as_usual =
+        target.driver.as_ref().filter(|driver| !HARDWARE.is_newer_driver(driver) && !target.gpus.iter().any(is_jetson));
+    if let Some(usual) =
+        numbered_as_usual.and_then(|driver| HARDWARE.cuda_for_driver(driver)).filter(|usual| Some(*usual) < target.cuda)
+    {
+        found.push(format!(
+            "The target has {name}, but that driver runs only {usual} by itself. A target's `cuda` is what its driver reports; to ask for a release, use --cuda."
+        ));
+    }
+    for (gpu, family) in target.gpus.iter().filter_map(|gpu| Some((gpu, HARDWARE.family(gpu.capability?)?))) {
+        if target.cuda.is_some_and(|cuda| Some(cuda) < family.first) {
+            found.push(format!("{gpu} came out after {name}, which can't drive it. Check the target."));
+        }
+        if let Some(last) = family.last_driver.filter(|last| target.cuda > HARDWARE.cuda_for_branch(*last)) {
+            found.push(format!("The last driver for {gpu} is {last}, and the target has {name}. Check the target."));
+        }
+    }
+    found
+}

@@ -1,0 +1,65 @@
+//! Building a small program with nvcc, which needs its headers, its tools and the host's compiler all to agree.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::errors::Stop;
+use crate::model::{Capability, CudaVersion};
+use crate::util::{child, text};
+
+const MAIN: &str =
+    "\n#include <cuda_runtime.h>\n#include <cmath>\nint main() { int count; return cudaGetDeviceCount(&count); }\n";
+
+#[derive(Serialize, Deserialize)]
+pub struct Nvcc {
+    pub program: PathBuf,
+    /// The host's compiler, or why there is none.
+    pub host: Result<PathBuf, String>,
+    /// An empty folder to work in.
+    pub work: PathBuf,
+}
+
+/// The release of an nvcc.
+pub fn release(program: &Path) -> Option<CudaVersion> {
+    let outcome = child::run(Command::new(program).arg("--version"), Duration::from_secs(20)).ok()?;
+    outcome.stdout.split_once("release ")?.1.split(',').next()?.parse().ok()
+}
+
+impl Nvcc {
+    /// With no GPU named, it builds for nvcc's default.
+    pub fn build(&self, gpus: &[Capability]) -> Result<String, Stop> {
+        let failed =
+            |error: std::io::Error| Stop::Failed(format!("nvcc can't be run: {error}. Run `cudapin verify --repair`."));
+        let host = self.host.as_ref().map_err(|why| Stop::NotRun(format!("nvcc wasn't tried: {why}")))?;
+        fs_err::write(self.work.join("test.cu"), [super::compile::SOURCE, MAIN].concat()).map_err(failed)?;
+        let nvcc = || {
+            let mut command = Command::new(&self.program);
+            command.current_dir(&self.work).env("TMPDIR", ".").env_remove("NVCC_PREPEND_FLAGS");
+            command
+        };
+        let known =
+            String::from_utf8_lossy(&nvcc().arg("--list-gpu-code").output().map_err(failed)?.stdout).into_owned();
+        let gpus: Vec<String> =
+            gpus.iter().map(|gpu| gpu.sm()).filter(|sm| known.lines().any(|line| line == sm)).collect();
+        let targets = gpus.iter().map(|sm| format!("-gencode=arch={},code={sm}", sm.replace("sm", "compute")));
+        let output =
+            nvcc().arg("-ccbin").arg(host).args(targets).args(["test.cu", "-o", "test"]).output().map_err(failed)?;
+        if output.status.success() && self.work.join("test").is_file() {
+            return Ok(format!(
+                "a program with nvcc{}",
+                if gpus.is_empty() { String::new() } else { format!(" for {}", gpus.join(" and ")) }
+            ));
+        }
+        let said = [output.stderr, output.stdout].concat();
+        let said = String::from_utf8_lossy(&said);
+        let lines = said.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("nvcc warning"));
+        Err(Stop::Failed(format!(
+            "nvcc couldn't build a program with {}: {}. If that compiler is at fault, `cudapin install --with gcc` brings one that fits.",
+            host.display(),
+            text::join(lines.take(4), " ")
+        )))
+    }
+}

@@ -1,0 +1,265 @@
+//! Real compilers, and programs that others wrote. `.ci/run` fetches those into `CUDAPIN_TEST_PROGRAMS`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::real::fetch_real;
+use crate::support::packages::{self, Item, NVIDIA_PLATFORM};
+use crate::support::{BINARY, Run, World, files_under, sha256};
+
+const A100: &str = "--gpu a100 --glibc 2.28";
+
+pub fn programs(name: &str) -> PathBuf {
+    Path::new(&std::env::var_os("CUDAPIN_TEST_PROGRAMS").expect("CUDAPIN_TEST_PROGRAMS, as .ci/run sets it")).join(name)
+}
+
+/// With this machine's own tools, and one cache for all, since these prefixes are large.
+pub fn real_world() -> World {
+    let mut world = World::bare();
+    for name in ["PATH", "CARGO_HOME", "RUSTUP_HOME"] {
+        let beside_home =
+            Path::new(&std::env::var_os("HOME").unwrap()).join(if name == "CARGO_HOME" { ".cargo" } else { ".rustup" });
+        world.set(name, std::env::var_os(name).unwrap_or(beside_home.into()));
+    }
+    world.unset("LD_PRELOAD").set("CUDAPIN_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
+    world
+}
+
+pub fn install(world: &World, flags: &str) {
+    world
+        .command("install --from")
+        .arg(fetch_real(world, flags))
+        .args(flags.split_whitespace())
+        .ran()
+        .ok()
+        .prints("Passed: load");
+}
+
+fn copy(world: &World, from: &Path, to: &str) {
+    Command::new("cp").arg("-rT").arg(from).arg(world.path(to)).ran().ok();
+}
+
+fn example(name: &str) -> World {
+    let (world, folder) = (real_world(), Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name));
+    // Whoever has tried the example has left a build in it.
+    for name in std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()) {
+        if !["target", "build", "cudapin.lock"].contains(&&*name) && !name.starts_with('.') {
+            copy(&world, &folder.join(&name), &name);
+        }
+    }
+    world
+}
+
+/// Builds the file that uses cuBLAS and CUB with nvcc itself, then by the example's own command.
+fn build_both_ways(flags: &str, major: u32) -> World {
+    let world = example("cmake");
+    install(&world, &format!("{flags} {A100}"));
+    world.run("test --no-gpu").ok().prints("a program with nvcc for sm_80");
+    world.run("run -- nvcc -arch=sm_80 sum.cu -lcublas -lcuda -o direct").ok();
+    world
+        .run("run -- cmake --workflow --preset default")
+        .ok()
+        .prints(&world.path(".cuda/bin/nvcc").display().to_string());
+    world.run("rpath build/sum").ok().never("warning");
+    world.bare_run("build/sum").prints(&format!("cuBLAS {major}"));
+    world
+}
+
+#[test]
+#[ignore = "needs real conda-forge packages, CMake and pkg-config"]
+fn nvcc_12_from_conda_forge() {
+    let world = build_both_ways("--driver 550 --source conda-forge", 12);
+    world.write("plain.c", "#include <cuda.h>\n#include <cublas_v2.h>\nint main(void) { int v; return cuInit(0) + cublasGetProperty(0, &v); }");
+    world.command("run -- sh -c").arg("cc plain.c $(pkg-config --cflags --libs cuda cublas-12.4)").ran().ok();
+}
+
+#[test]
+#[ignore = "needs real wheels and CMake"]
+fn nvcc_13_from_wheels_with_its_own_gcc() {
+    let world = build_both_ways("--driver 580 --cuda 13.0.2 --source wheels --with gcc", 13);
+    assert!(world.read("build/CMakeCache.txt").contains(".cuda/gcc/bin/g++"));
+    assert!(!Command::new("readelf").arg("-d").arg(world.path("build/sum")).ran().ok().stdout.contains("libstdc++"));
+
+    // The generated stub has all that NVIDIA's own has for the functions in the headers.
+    let other = real_world();
+    install(&other, "--cuda 13.0.2 --source conda-forge --with headers --without cublas,nvrtc");
+    let functions = |world: &World| {
+        let listed =
+            Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(world.path(".cuda/lib/stubs/libcuda.so")).ran();
+        listed.ok().stdout.lines().filter(|name| name.starts_with("cu")).map(str::to_owned).collect::<Vec<_>>()
+    };
+    let (ours, header) = (functions(&world), world.read(".cuda/include/cuda.h"));
+    let lacking: Vec<_> = functions(&other)
+        .into_iter()
+        .filter(|name| !ours.contains(name) && header.contains(&format!("{name}(")))
+        .collect();
+    assert!(ours.len() > 500 && lacking.is_empty(), "{lacking:?}");
+}
+
+#[test]
+#[ignore = "needs real conda-forge packages and crates"]
+fn the_cudarc_example_builds_with_plain_cargo() {
+    let world = example("cudarc");
+    install(&world, &format!("--driver 550 {A100}"));
+    world.write(".cargo/config.toml", &world.run("env --format cargo").ok().stdout);
+    // The settings that reach the crates are this machine's.
+    Command::new("cargo").args(["build", "--target-dir", "target"]).current_dir(world.path("")).ran().ok();
+    world.bare_run("target/debug/cudarc-example").prints("lines of PTX");
+}
+
+#[test]
+#[ignore = "needs real conda-forge packages"]
+fn gcc_11_links_a_rust_program() {
+    let world = real_world();
+    install(&world, "--driver 11.7 --glibc 2.17 --with gcc --without cublas,nvrtc --source wheels");
+    world.write("Cargo.toml", "[package]\nname = 'hello'\nedition = '2024'\n[workspace]");
+    world.write("src/main.rs", "fn main() { std::thread::spawn(|| println!(\"hello\")).join().unwrap() }");
+    world.run("run -- cargo build --offline").ok();
+    world.bare_run("target/debug/hello").ok().prints("hello");
+    let facts = Command::new("readelf").args(["-V", "-p", ".comment"]).arg(world.path("target/debug/hello")).ran();
+    facts.ok().prints("conda-forge gcc 11.").never("GLIBC_2.34");
+}
+
+/// NVIDIA's own archives can't be counted on to be in reach, so a real nvcc is packed again in their layout.
+#[test]
+#[ignore = "needs real conda-forge packages"]
+fn nvcc_in_the_layout_of_nvidias_archives() {
+    let (donor, mut world) = (real_world(), real_world());
+    install(&donor, &format!("--driver 550 --source conda-forge --with nvcc --without cublas,nvrtc {A100}"));
+    let root = donor.path(".cuda/current/");
+    let key_of = |path: &str| match path {
+        _ if ["bin/", "nvvm/", "include/crt/", "include/fatbinary"].iter().any(|start| path.starts_with(start)) => {
+            "cuda_nvcc"
+        }
+        _ if ["include/cub/", "include/cuda/", "include/nv/", "include/thrust/"]
+            .iter()
+            .any(|start| path.starts_with(start)) =>
+        {
+            "cuda_cccl"
+        }
+        _ if path.starts_with("include/") || path.starts_with("lib/lib") || path == "lib/stubs/libcuda.so" => {
+            "cuda_cudart"
+        }
+        _ => "",
+    };
+    let mut manifest = json!({});
+    for key in ["cuda_nvcc", "cuda_cccl", "cuda_cudart"] {
+        let top = format!("{key}-{NVIDIA_PLATFORM}-12.4.127-archive");
+        let paths = files_under(&root).into_iter().filter(|path| key_of(path) == key && root.join(path).is_file());
+        let items = paths.map(|path| match std::fs::read_link(root.join(&path)) {
+            Ok(target) => Item::Link(format!("{top}/{path}"), target.display().to_string()),
+            // Theirs looks in lib64, which their archives don't have.
+            Err(_) if path == "bin/nvcc.profile" => packages::file(
+                &format!("{top}/{path}"),
+                donor.read(".cuda/bin/nvcc.profile").replace(")/lib", ")/lib64").replace("lib64device", "libdevice"),
+            ),
+            Err(_) => packages::file(&format!("{top}/{path}"), std::fs::read(root.join(&path)).unwrap()),
+        });
+        let bytes = liblzma::encode_all(&packages::tar(&items.collect::<Vec<_>>())[..], 0).unwrap();
+        let path = format!("{key}/{NVIDIA_PLATFORM}/{top}.tar.xz");
+        manifest[key] = json!({"version": "12.4.127", NVIDIA_PLATFORM: {"relative_path": path, "sha256": sha256(&bytes), "size": bytes.len().to_string()}});
+        world.server.put(&format!("/nvidia/{path}"), bytes);
+    }
+    world.server.put("/nvidia/redistrib_12.4.9.json", manifest.to_string());
+    world.server.put("/nvidia/", "<a href='redistrib_12.4.9.json'>x</a>");
+    world.set("CUDAPIN_CACHE_DIR", world.outside("cache")).run("catalog update --source nvidia").ok();
+    let installed =
+        world.run(&format!("install --driver 550 --source nvidia --with nvcc --without cublas,nvrtc {A100}"));
+    assert_eq!(
+        installed.ok().stderr.matches("Fetching").count(),
+        3,
+        "an archive that serves two components is fetched once"
+    );
+    world.run("test --no-gpu").ok().prints("a program with nvcc for sm_80");
+}
+
+#[test]
+#[ignore = "needs real packages, CMake and llama.cpp's source"]
+fn llama_cpp_configures_and_compiles_a_cuda_object() {
+    let world = real_world();
+    install(&world, &format!("--driver 550 --for llama.cpp {A100}"));
+    let options =
+        ["COMMON", "TESTS", "TOOLS", "EXAMPLES", "SERVER", "APP"].map(|part| format!("-DLLAMA_BUILD_{part}=OFF"));
+    let configured =
+        world.command("run -- cmake -B build -DGGML_CUDA=ON -S").arg(programs("llama.cpp-source")).args(options).ran();
+    configured.ok().prints("CUDA Toolkit found");
+    world.run("run -- make -C build/ggml/src/ggml-cuda scale.cu.o").ok();
+    let object = std::fs::read(world.path("build/ggml/src/ggml-cuda/CMakeFiles/ggml-cuda.dir/scale.cu.o")).unwrap();
+    assert!(object.windows(5).any(|bytes| bytes == b"sm_80"));
+}
+
+/// After `--for` and `rpath`, the real loader takes each of `libraries` from the prefix, asked for by `file`.
+fn check_program(name: &str, path: &str, driver: &str, file: &str, libraries: &[&str]) -> World {
+    let world = real_world();
+    copy(&world, &programs(name), "package");
+    install(&world, &format!("--driver {driver} {A100} --for {}", world.path(path).display()));
+    world.run(&format!("rpath {path}")).ok().never("warning");
+    let file = files_under(&world.path("")).into_iter().find(|found| found.starts_with(file)).unwrap();
+    let linked = Command::new("/usr/bin/ldd").arg(world.path(&file)).env_clear().ran();
+    let is_cuda = |line: &&str| {
+        ["libcu", "libnv"].iter().any(|start| line.trim().starts_with(start))
+            && !line.contains("libcuda.so")
+            && !line.contains("libcurl")
+    };
+    assert!(linked.ok().stdout.lines().filter(is_cuda).all(|line| line.contains("/.cuda/lib/")), "{}", linked.stdout);
+    // Those that it opens by name are looked for by the same rpath.
+    let opener = "#include <dlfcn.h>\n#include <link.h>\n#include <stdio.h>\nint main(int n, char **v) { struct link_map *l = dlopen(v[n - 1], RTLD_LAZY); return !l || puts(l->l_name) < 0; }";
+    let rpath = crate::rpath::search_path(&world, &file);
+    let first = rpath.strip_prefix("rpath: [").unwrap().split([':', ']']).next().unwrap();
+    let opener = world.compile("opener", opener, &format!("-Wl,--disable-new-dtags,-rpath,{first}"));
+    libraries
+        .iter()
+        .for_each(|library| drop(Command::new(&opener).arg(library).env_clear().ran().ok().prints("/.cuda/lib/")));
+    world
+}
+
+#[test]
+#[ignore = "needs real packages and conda-forge's llama.cpp"]
+fn llama_cpp_from_conda_forge() {
+    let world = check_program(
+        "llama.cpp",
+        "package/bin/llama-cli",
+        "575 --cuda 12.9.1",
+        "package/bin/llama-cli",
+        &["libcublas.so.12"],
+    );
+    Command::new(BINARY).arg("verify").current_dir(world.path("")).ran().ok();
+}
+
+#[test]
+#[ignore = "needs real packages and the ctranslate2 wheel"]
+fn ctranslate2_from_its_wheel() {
+    check_program(
+        "ctranslate2",
+        "package",
+        "550",
+        "package/ctranslate2.libs/libctranslate2",
+        &["libcublas.so.12", "libnccl.so.2"],
+    );
+}
+
+#[test]
+#[ignore = "needs real packages and the onnxruntime-gpu wheel"]
+fn onnxruntime_from_its_wheel() {
+    let file = "package/onnxruntime/capi/libonnxruntime_providers_cuda.so";
+    check_program(
+        "onnxruntime-gpu",
+        "package",
+        "580 --cuda 13.0.2",
+        file,
+        &["libcudnn.so.9", "libcufft.so.12", "libnvrtc.so.13"],
+    );
+}
+
+#[test]
+#[ignore = "needs real conda-forge packages"]
+fn every_library_loads_and_reports_its_version() {
+    let world = real_world();
+    install(&world, "--driver 550 --gpu v100 --glibc 2.28 --with curand,cufft,cusolver,cudnn");
+    world
+        .run("test --no-gpu")
+        .ok()
+        .prints("curand 10.3.5, cufft 11.2.1, cusparse 12.3.1, cusolver 11.6.1, nvjitlink 12.4, cudnn 9.10.2");
+}

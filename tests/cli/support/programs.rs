@@ -1,0 +1,62 @@
+//! Small programs and libraries, built for a test with the C compiler.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::{Run, World};
+
+/// Calls cudart, so that it must be linked to it.
+pub const CALLS_CUDART: &str =
+    "int cudaRuntimeGetVersion(int *); int version(void) { int v = 0; return cudaRuntimeGetVersion(&v), v; }\n";
+pub const MAIN: &str =
+    "#include <stdio.h>\nint version(void); int main(void) { return printf(\"version %d\\n\", version()) < 0; }\n";
+
+impl World {
+    /// Builds `source` into `output` in the project. `flags` are split at spaces.
+    pub fn compile(&self, output: &str, source: &str, flags: &str) -> PathBuf {
+        let (output, input) = (self.path(output), self.outside("source.c"));
+        std::fs::write(&input, source).unwrap();
+        std::fs::create_dir_all(output.parent().unwrap()).unwrap();
+        let mut cc = Command::new("cc");
+        cc.current_dir(self.path("")).arg(input).arg("-o").arg(&output).arg("-Wl,--no-as-needed");
+        cc.args(flags.split_whitespace()).ran().ok();
+        output
+    }
+
+    /// A library whose soname is its file's name.
+    pub fn library(&self, output: &str, source: &str, flags: &str) -> PathBuf {
+        self.compile(
+            output,
+            source,
+            &format!("-shared -fPIC -Wl,-soname,{} {flags}", output.rsplit('/').next().unwrap()),
+        )
+    }
+
+    /// A program that is linked to empty libraries of these names, which are then nowhere to be found.
+    pub fn linked_to(&self, output: &str, names: &[&str], strings: &[&str]) -> PathBuf {
+        let libraries: Vec<_> =
+            names.iter().map(|name| self.library(&format!("../gone/{name}"), "", "").display().to_string()).collect();
+        let strings: String = strings.iter().map(|text| format!("puts(\"{text}\");")).collect();
+        let path = self.compile(
+            output,
+            &format!("#include <stdio.h>\nint main(void) {{ {strings} return 0; }}"),
+            &libraries.join(" "),
+        );
+        let _ = std::fs::remove_dir_all(self.outside("gone"));
+        path
+    }
+
+    /// A double of `g++` that reports this version.
+    pub fn gcc(&self, name: &str, version: &str) {
+        self.script(
+            name,
+            &format!("echo 'gcc version {version} (double)' >&2; test -z \"$BROKEN_GCC\" -o \"$1\" = -v"),
+        );
+        self.script(&name.replace("g++", "gcc"), "");
+    }
+
+    /// With no variables at all, as under `env -i`.
+    pub fn bare_run(&self, program: &str) -> super::Ran {
+        Command::new(self.path(program)).env_clear().stdin(std::process::Stdio::null()).ran()
+    }
+}
