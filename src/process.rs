@@ -29,6 +29,14 @@ impl Process {
         }
     }
 
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.variables.keys().map(|name| name.to_string_lossy().into_owned())
+    }
+
+    pub fn is_in_apptainer(&self) -> bool {
+        ["APPTAINER_CONTAINER", "SINGULARITY_CONTAINER"].iter().any(|name| self.raw(name).is_some())
+    }
+
     /// For the few variables where being empty means something.
     pub fn raw(&self, name: &str) -> Option<&OsStr> {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str)

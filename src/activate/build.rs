@@ -73,7 +73,7 @@ impl Environment {
         if let Some((_, own)) = self.values.iter().find(|(name, _)| *name == "CUDAHOSTCXX") {
             return Ok(own.into());
         }
-        let Choice { gcc, default } = compiler::choose(process, &self.root, cuda)?;
+        let Choice { gcc, default, .. } = compiler::choose(process, &self.root, cuda)?;
         self.set_host_compiler(&gcc.path);
         let path = gcc.path.to_string_lossy();
         // nvcc splits this variable at spaces, and knows no quotes.

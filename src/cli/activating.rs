@@ -8,7 +8,7 @@ use crate::model::{Arch, ReleaseVersion};
 use crate::prefix::{Installed, Prefix};
 use crate::process::Process;
 use crate::project::Project;
-use crate::ui;
+use crate::{doctor, ui};
 
 pub struct Activation {
     pub environment: Environment,
@@ -55,6 +55,7 @@ impl Activation {
                 folder.display()
             ));
         }
+        doctor::warnings_for(process, &prefix.path().join("lib")).into_iter().for_each(ui::warn);
         let gpus = lock.map(|lock| lock.capabilities(arch)).unwrap_or_default();
         let mut environment = Environment::of_prefix(&prefix, &installed, &gpus, binding)?;
         let no_compiler =

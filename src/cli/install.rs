@@ -15,7 +15,7 @@ use crate::project::{Choices, LOCK_FILE, Lock};
 use crate::smoke::{GpuStages, Report, StageName, Status, Verdict};
 use crate::store::Depth;
 use crate::util::text;
-use crate::{host, ui};
+use crate::{doctor, host, ui};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -111,6 +111,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
             Err(problem) => ui::warn(format_args!("Builds will fail here: {problem}.")),
         }
     }
+    doctor::warnings_for(&context.process, &prefix.path().join("lib")).into_iter().for_each(ui::warn);
     let mut verdict = Ok(());
     if !args.no_test && !args.dry_run {
         let report = test(context, args, &prefix, &locking.lock, limit)?;

@@ -3,13 +3,16 @@
 mod activating;
 mod cache;
 mod catalog;
+mod cluster;
 mod context;
+mod doctor;
 mod env;
 mod fetch;
 mod image;
 mod imaging;
 mod init;
 mod install;
+mod kernel;
 mod list;
 mod lock;
 mod locking;
@@ -71,9 +74,13 @@ enum Command {
     Rpath(rpath::Args),
     /// Run a small model on each GPU, with the prefix or any other CUDA root
     Test(test::Args),
+    /// Say why CUDA fails here, or for a program or a running process
+    Doctor(doctor::Args),
+    /// Register a Jupyter kernel that starts with the prefix's CUDA
+    Kernel(kernel::Args),
     /// Build an Apptainer or OCI image from the lock, with no root and no container tools
     Image(image::Args),
-    /// Describe this machine's driver and GPUs, or read a saved report
+    /// Describe this machine's driver and GPUs or a cluster's, or read a saved report
     Probe(probe::Args),
     /// Write a commented cudapin.yaml from the flags given
     Init(init::Args),
@@ -115,6 +122,8 @@ impl Cli {
             Command::Env(args) => env::run(context, &args),
             Command::Rpath(args) => rpath::run(context, &args),
             Command::Test(args) => test::run(context, &args),
+            Command::Doctor(args) => doctor::run(context, &args),
+            Command::Kernel(args) => kernel::run(context, &args),
             Command::Image(args) => image::run(context, &args),
             Command::Sbom(args) => sbom::run(context, &args),
             Command::Probe(args) => probe::run(context, &args),

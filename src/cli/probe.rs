@@ -6,24 +6,31 @@ use super::Context;
 use crate::error::{Error, Exit, Result};
 use crate::host::{self, Reading, Status};
 use crate::util::text;
-use crate::{disk, ui};
+use crate::{disk, slurm, ui};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Save the result, for --target; - prints it
+    /// Save the result, for --target; - prints it [default with --slurm: cluster.yaml]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Read this saved report in place of probing; repeatable
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "slurm")]
     target: Vec<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    cluster: slurm::Options,
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     let process = &context.process;
-    let mut readings = if args.target.is_empty() { vec![host::probe(process)?] } else { Vec::new() };
+    let on_cluster = args.cluster.slurm.is_some();
+    let (mut readings, failures) = match () {
+        () if on_cluster => super::cluster::probe(context, &args.cluster)?,
+        () if args.target.is_empty() => (vec![host::probe(process)?], Vec::new()),
+        () => Default::default(),
+    };
     for path in &args.target {
         readings.extend(host::read_targets(&process.input(path))?);
     }
@@ -32,9 +39,11 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         "# Written by `cudapin probe`. Use it with --target.\n{}",
         yaml_serde::to_string(&file).expect("plain data")
     );
-    let saved = args.output.as_ref().filter(|path| path.as_os_str() != "-");
-    match &args.output {
+    let output = args.output.clone().or_else(|| on_cluster.then(|| "cluster.yaml".into()));
+    let saved = output.as_ref().filter(|path| path.as_os_str() != "-");
+    match &output {
         _ if args.json => ui::json(&file)?,
+        _ if readings.is_empty() => {}
         Some(_) if saved.is_none() => ui::result(yaml.trim_end())?,
         _ => ui::result(text::join(readings.iter().map(describe), "\n\n"))?,
     }
@@ -45,7 +54,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         return Err(match reading.status {
             _ if args.target.is_empty() => {
                 Error::failed(format!("no NVIDIA driver was found on this machine{unsaved}"))
-                    .hint("On a cluster, probe a GPU node: srun --gpus 1 cudapin probe -o node.yaml")
+                    .hint("On a cluster, probe its GPU nodes: cudapin probe --slurm PARTITION")
             }
             Status::Ok => Error::failed(format!("the report doesn't state a driver version{unsaved}"))
                 .hint("Plain `nvidia-smi` prints one. Or add --driver when you lock."),
@@ -53,11 +62,25 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
                 .hint("Save it again on a working GPU node."),
         });
     }
+    // A file with fewer kinds of node must not replace one that has them all.
+    let saved = saved.filter(|path| failures.is_empty() || !readings.is_empty() && !process.absolute(path).exists());
     if let Some(path) = saved {
         disk::replace(&process.absolute(path), yaml)?;
-        ui::note(format_args!("Saved {}", path.display()));
+        let next = if on_cluster {
+            format!("\nNext: cudapin install --target {}", text::shell_word(&path.to_string_lossy()))
+        } else {
+            String::new()
+        };
+        ui::note(format_args!("Saved {}{next}", path.display()));
     }
-    Ok(Exit::Done)
+    if failures.is_empty() {
+        return Ok(Exit::Done);
+    }
+    let kept =
+        saved.map_or("Nothing was saved.".to_owned(), |path| format!("{} holds only the others.", path.display()));
+    Err(Error::failed(format!("some nodes weren't probed:\n  {}", failures.join("\n  ")))
+        .hint(kept)
+        .hint("srun's own options go after --, as in `-- --qos=debug`. See also --account and --gpus."))
 }
 
 /// People save this too, so it's worded for `--target` to read back.
@@ -72,5 +95,6 @@ fn describe(reading: &Reading) -> String {
         row("Architecture", reading.arch),
         row("Status", Some(reading.status)),
     ]);
+    rows.extend((!reading.nodes.is_empty()).then(|| row("Nodes", Some(reading.nodes.join(", ")))));
     text::table(&rows)
 }

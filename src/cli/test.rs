@@ -1,5 +1,6 @@
 //! `cudapin test`
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -9,7 +10,7 @@ use crate::activate::Environment;
 use crate::error::{Error, Exit, Result};
 use crate::prefix::State;
 use crate::smoke::{self, GpuStages, Report, StageName, Subject, Verdict};
-use crate::{host, image, ui};
+use crate::{host, image, slurm, ui};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,15 +25,18 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    cluster: slurm::Options,
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<Exit> {
+    if args.cluster.slurm.is_some() {
+        return test_cluster(context, args);
+    }
     if let Some(path) = &args.image {
         return test_image(context, args, &context.process.absolute(path));
     }
     let report = test(context, args)?;
-    let in_container =
-        ["APPTAINER_CONTAINER", "SINGULARITY_CONTAINER"].iter().any(|name| context.process.raw(name).is_some());
     if args.json {
         ui::json(&report)?
     } else {
@@ -42,7 +46,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         (Some(stage), _) => Err(Error::failed(format!("the test failed at {}: {}", stage.name, stage.detail))),
         (None, Verdict::NoGpu) if !args.no_gpu => {
             Err(Error::failed(format!("no GPU was reached: {}", report.stage(StageName::Driver).detail))
-                .hint(match in_container {
+                .hint(match context.process.is_in_apptainer() {
                     true => "A container sees the host's driver only when it's started with --nv, on a GPU node.",
                     false => "Run this on a GPU node, or pass --no-gpu for the stages that need none.",
                 })
@@ -50,6 +54,25 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         }
         _ => Ok(Exit::Done),
     }
+}
+
+fn test_cluster(context: &Context, args: &Args) -> Result<Exit> {
+    let (project, limit) = (context.project()?, args.timeout.limit(context)?);
+    let prefix = context.prefix(&project);
+    // There is no point in queueing for what isn't there.
+    match &args.image {
+        Some(image) => {
+            drop(fs_err::metadata(context.process.absolute(image)).map_err(|error| Error::usage(error.to_string()))?)
+        }
+        None if prefix.state() == State::Foreign => {}
+        None => drop(context.installed(&prefix)?),
+    }
+    let mut flags: Vec<OsString> =
+        vec!["--project".into(), project.root.into(), "--timeout".into(), limit.as_secs_f64().to_string().into()];
+    flags.extend(context.given_prefix().into_iter().flat_map(|prefix| ["--prefix".into(), prefix.into()]));
+    flags.extend(args.image.iter().flat_map(|image| ["--image".into(), context.process.absolute(image).into()]));
+    flags.extend(args.no_gpu.then(|| "--no-gpu".into()));
+    super::cluster::test(context, &args.cluster, flags, limit, !args.no_gpu, args.json)
 }
 
 /// Runs the cudapin inside. `apptainer test` would pass on an image that has no test at all.

@@ -13,7 +13,6 @@ use crate::util::{child, text};
 
 /// Where Red Hat's further compilers are, each in a folder of its own.
 const TOOLSETS: &str = "/opt/rh";
-const FIX: &str = "`cudapin install --with gcc` brings one that fits";
 
 #[derive(Clone, PartialEq)]
 pub struct Gcc {
@@ -46,6 +45,8 @@ pub struct Choice {
     pub gcc: Gcc,
     /// The `g++` on PATH, which nvcc would take by itself.
     pub default: Option<Gcc>,
+    /// One of the user's variables names it.
+    pub is_named: bool,
 }
 
 /// The versions of GCC that the nvcc of this toolkit accepts. Its own header has the last word.
@@ -56,7 +57,7 @@ pub fn accepted(root: &Path, cuda: CudaVersion) -> RangeInclusive<u32> {
     *known.start()..=stated.unwrap_or(*known.end())
 }
 
-/// The one that the user's variables name, else the default, else the newest that fits. The error says why there is none.
+/// A compiler that this nvcc can build with here. The error says why there is none, and what to do.
 pub fn choose(process: &Process, root: &Path, cuda: CudaVersion) -> Result<Choice, String> {
     let glibc = super::glibc();
     if HARDWARE.header_clash(cuda, &glibc).is_some() {
@@ -64,6 +65,12 @@ pub fn choose(process: &Process, root: &Path, cuda: CudaVersion) -> Result<Choic
             "nvcc {cuda} can't compile with the headers of this machine's glibc {glibc}. `cudapin install --with gcc` brings older ones"
         ));
     }
+    choose_gcc(process, root, cuda)
+        .map_err(|problem| format!("{problem}. `cudapin install --with gcc` brings one that fits"))
+}
+
+/// The one that the user's variables name, else the default, else the newest that fits.
+pub fn choose_gcc(process: &Process, root: &Path, cuda: CudaVersion) -> Result<Choice, String> {
     let accepted = accepted(root, cuda);
     let fits = |gcc: &Gcc| accepted.contains(&gcc.version.major());
     let default = process.which("g++").and_then(Gcc::at);
@@ -71,17 +78,18 @@ pub fn choose(process: &Process, root: &Path, cuda: CudaVersion) -> Result<Choic
     let named = text::unique(named)
         .into_iter()
         .filter_map(|path| default.clone().filter(|default| default.path == path).or_else(|| Gcc::at(path)));
-    if let Some(gcc) = named.chain(default.clone()).find(fits) {
-        return Ok(Choice { gcc, default });
+    let mut preferred = named.map(|gcc| (gcc, true)).chain(default.clone().map(|gcc| (gcc, false)));
+    if let Some((gcc, is_named)) = preferred.find(|(gcc, _)| fits(gcc)) {
+        return Ok(Choice { gcc, default, is_named });
     }
     let others = others(process);
     match others.iter().rev().filter(|gcc| fits(gcc)).max_by_key(|gcc| &gcc.version) {
-        Some(gcc) => Ok(Choice { gcc: gcc.clone(), default }),
+        Some(gcc) => Ok(Choice { gcc: gcc.clone(), default, is_named: false }),
         None => {
             let found = text::join(text::unique(default.iter().chain(&others).map(|gcc| &gcc.version)), " and ");
             let found =
                 if found.is_empty() { "there is no g++ here".to_owned() } else { format!("this machine has {found}") };
-            Err(format!("nvcc {cuda} needs GCC {} to {}, and {found}. {FIX}", accepted.start(), accepted.end()))
+            Err(format!("nvcc {cuda} needs GCC {} to {}, and {found}", accepted.start(), accepted.end()))
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::util::yaml::{self, Document, Keys, List};
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 64 << 20;
-const READING_KEYS: &[&str] = &["driver", "cuda", "gpus", "glibc", "arch", "status"];
+const READING_KEYS: &[&str] = &["driver", "cuda", "gpus", "glibc", "arch", "status", "nodes"];
 
 #[derive(Serialize, Deserialize)]
 pub struct TargetFile {
@@ -35,11 +35,15 @@ pub fn to_file(targets: &[Reading]) -> TargetFile {
 }
 
 pub fn read_targets(path: &Path) -> Result<Vec<Reading>> {
-    let text = text::read(path, MAX_BYTES)?;
-    let readings = match own_yaml(path, &text)? {
+    parse_targets(path, &text::read(path, MAX_BYTES)?)
+}
+
+/// `path` is what errors call the text.
+pub fn parse_targets(path: &Path, text: &str) -> Result<Vec<Reading>> {
+    let readings = match own_yaml(path, text)? {
         Some(readings) => readings,
-        None => match own_json_in_log(path, &text)? {
-            own if own.is_empty() => report::parse(&text)
+        None => match own_json_in_log(path, text)? {
+            own if own.is_empty() => report::parse(text)
                 .map_err(|(line, problem)| Error::usage(problem).at(format_args!("{}:{line}", path.display())))?,
             own => own,
         },
@@ -104,6 +108,7 @@ struct Written {
     gpus: Option<List<WrittenGpu>>,
     glibc: Option<Glibc>,
     arch: Option<Arch>,
+    nodes: Option<List<String>>,
 }
 
 impl<'de> Deserialize<'de> for Reading {
@@ -118,6 +123,7 @@ impl<'de> Deserialize<'de> for Reading {
             glibc: written.glibc.map(|glibc| glibc.0),
             arch: written.arch,
             gpus: written.gpus.into_iter().flat_map(|list| list.0).map(|gpu| gpu.0).collect(),
+            nodes: written.nodes.map(|list| list.0).unwrap_or_default(),
             notes: Vec::new(),
         };
         Ok(reading.completed())

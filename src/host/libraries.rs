@@ -25,6 +25,8 @@ named_enum!(Api, "library", {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Answer {
     pub file: String,
+    /// The loader found it by its name, as it would for a program.
+    pub by_name: bool,
     /// The result of the library's start-up call. None when that never returned.
     pub started: Option<i32>,
     pub driver: Option<Version>,
@@ -38,7 +40,11 @@ pub fn answer(api: Api, candidates: &[PathBuf]) {
     for candidate in candidates {
         // SAFETY: loading runs the library's initialisers, and this process exists to take that risk.
         let Ok(library) = (unsafe { Library::new(candidate) }) else { continue };
-        let mut answer = Answer { file: located(&library, api, candidate), ..Answer::default() };
+        let mut answer = Answer {
+            file: located(&library, api, candidate),
+            by_name: candidate.components().count() == 1,
+            ..Answer::default()
+        };
         child::send(&answer);
         let (_, stub) = match api {
             Api::Nvml => (ask_nvml(&library, &mut answer), NVML_NOT_LOADED),

@@ -11,8 +11,8 @@ mod system;
 
 use serde::Serialize;
 
-pub use file::{read_targets, to_file};
-pub use probe::{WSL_LIBRARIES, glibc, kernel_driver, probe, probe_hardware};
+pub use file::{parse_targets, read_targets, to_file};
+pub use probe::{Probe, WSL_LIBRARIES, examine, glibc, kernel_driver, probe, probe_hardware, time_limit};
 pub use system::{HostSystem, mapped_files};
 
 use crate::catalog::{HARDWARE, capability_of, implies_arm};
@@ -38,6 +38,9 @@ pub struct Reading {
     pub glibc: Option<Version>,
     pub arch: Option<Arch>,
     pub gpus: Vec<Gpu>,
+    /// Where it was seen, each as `partition/node`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<String>,
     /// What went wrong while reading, and what to do about it.
     #[serde(skip)]
     pub notes: Vec<String>,
@@ -52,6 +55,7 @@ impl Default for Reading {
             glibc: None,
             arch: None,
             gpus: Vec::new(),
+            nodes: Vec::new(),
             notes: Vec::new(),
         }
     }

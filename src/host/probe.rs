@@ -74,6 +74,20 @@ pub fn kernel_driver() -> Option<Version> {
 
 /// What is really here.
 pub fn probe_hardware(process: &Process) -> Result<Reading> {
+    examine(process).map(|probe| probe.reading)
+}
+
+/// A reading, and what it was made from.
+pub struct Probe {
+    pub reading: Reading,
+    /// The libcuda that answered, other than a stub.
+    pub library: Option<Answer>,
+    pub stub: Option<Answer>,
+    /// What hung or crashed.
+    pub troubles: Vec<String>,
+}
+
+pub fn examine(process: &Process) -> Result<Probe> {
     let limit = time_limit(process)?;
     let (nvml, cuda) = std::thread::scope(|scope| {
         let nvml = scope.spawn(|| ask(Api::Nvml, process, limit));
@@ -126,15 +140,16 @@ pub fn probe_hardware(process: &Process) -> Result<Reading> {
         () if hidden => Status::NoDevice,
         () => Status::Ok,
     };
+    let troubles = reading.notes.clone();
     let note = explain(&reading, process, cuda.as_ref(), tools_answered);
     reading.notes.extend(note);
-    reading.notes.extend(stub.map(|stub| {
+    reading.notes.extend(stub.as_ref().map(|stub| {
         format!(
             "{} is a link stub, not a driver. Take its folder off LD_LIBRARY_PATH, or programs fail with error 34.",
             stub.file
         )
     }));
-    Ok(reading.completed())
+    Ok(Probe { reading: reading.completed(), library: cuda, stub, troubles })
 }
 
 fn explain(reading: &Reading, process: &Process, cuda: Option<&Answer>, tools_answered: bool) -> Option<String> {
@@ -156,7 +171,7 @@ fn explain(reading: &Reading, process: &Process, cuda: Option<&Answer>, tools_an
             "The kernel has NVIDIA's driver, but its libraries aren't visible. In a container, start it with --nv or --gpus all.".to_owned()
         }
         (Status::Ok, Some(Answer { started: Some(code @ 1..), .. })) => {
-            format!("CUDA failed to start, with error {code}. `cudapin test` explains it.")
+            format!("CUDA failed to start, with error {code}. `cudapin doctor` explains it.")
         }
         _ => return None,
     })

@@ -54,6 +54,9 @@ pub struct Target {
     pub glibc_assumed: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub arch_assumed: bool,
+    /// Where `probe --slurm` saw it, each as `partition/node`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<String>,
 }
 
 impl Target {
@@ -83,6 +86,9 @@ impl fmt::Display for Target {
             write!(f, ", {}", Gpu::summary(&self.gpus))?;
         }
         write!(f, ", glibc {}, {}", self.glibc, self.arch)?;
+        if !self.nodes.is_empty() {
+            write!(f, ", on {}", self.nodes.join(" and "))?;
+        }
         match (self.glibc_assumed, self.arch_assumed) {
             (true, true) => f.write_str(" (glibc and architecture assumed; set them with --glibc and --arch)"),
             (true, false) => f.write_str(" (glibc assumed; set it with --glibc)"),

@@ -84,10 +84,14 @@ impl Wanted {
     pub fn changes_from(&self, lock: &Lock) -> Vec<String> {
         let (old, new) = (&lock.request, &self.request);
         let range = |request: &Request| request.cuda.as_ref().map_or("any".to_owned(), ToString::to_string);
-        // Whether a value was assumed doesn't change the value.
+        // Whether a value was assumed, and where it was seen, don't change the value.
         let plain = |targets: &[Target]| {
-            let targets =
-                targets.iter().map(|target| Target { glibc_assumed: false, arch_assumed: false, ..target.clone() });
+            let targets = targets.iter().map(|target| Target {
+                glibc_assumed: false,
+                arch_assumed: false,
+                nodes: Vec::new(),
+                ..target.clone()
+            });
             text::join(targets.collect::<BTreeSet<_>>(), "; ")
         };
         let pairs = [
@@ -255,6 +259,7 @@ impl Settings<'_> {
             arch: reading.arch.unwrap_or_else(arch),
             driver: reading.driver,
             cuda: reading.cuda,
+            nodes: reading.nodes,
             gpus: reading.gpus.into_iter().collect::<BTreeSet<_>>().into_iter().collect(),
         }
     }
@@ -283,6 +288,7 @@ fn stated_part(target: &Target) -> Reading {
         driver: target.driver.clone(),
         cuda: target.cuda,
         gpus: target.gpus.clone(),
+        nodes: target.nodes.clone(),
         glibc: Some(target.glibc.clone()).filter(|_| !target.glibc_assumed),
         arch: Some(target.arch).filter(|_| !target.arch_assumed),
         ..Reading::default()

@@ -3,7 +3,7 @@
 use super::{Assessment, Obstacle, assess_all, best_fits};
 use crate::catalog::{Catalog, HARDWARE, is_consumer_card, is_jetson};
 use crate::error::{Error, Result};
-use crate::model::{Compat, CudaRange, ReleaseVersion, Request, Source, Target};
+use crate::model::{Compat, CudaRange, Gpu, ReleaseVersion, Request, Source, Target};
 use crate::util::text;
 
 /// Refuses `--compat forward` for the machines on which no release could use it.
@@ -81,6 +81,16 @@ pub fn explain(catalog: &Catalog, request: &Request, targets: &[Target], all: &[
         .flat_map(|target| target.gpus.iter().map(|gpu| Target { gpus: vec![gpu.clone()], ..target.clone() }));
     let split: Vec<Target> =
         one_gpu_each.chain(targets.iter().filter(|target| target.gpus.is_empty()).cloned()).collect();
+    for target in targets.iter().filter(|target| targets.len() > 1 && !target.nodes.is_empty()) {
+        let alone = would_take(request, std::slice::from_ref(target))
+            .map_or("nothing fits".to_owned(), |cuda| format!("CUDA {cuda} fits"));
+        error = error.hint(format!(
+            "For {} alone, {alone}: {}, {}.",
+            target.nodes.join(" and "),
+            target.driver_name(),
+            Gpu::summary(&target.gpus)
+        ));
+    }
     if split.len() > 1 && split.iter().all(apart) {
         error = error
             .hint("Each target and GPU has a release that fits it alone. Give them separate projects, with --project.");

@@ -44,7 +44,7 @@ pub fn resolve(
     if request.cuda.is_none() && !targets.iter().any(Target::has_driver) {
         return Err(Error::failed("there is no NVIDIA driver here, and nothing says which one to install for")
             .hint("Name it: --driver 550.54.15 --gpu a100 (`nvidia-smi` on a GPU node shows both).")
-            .hint("Or save a GPU node's report, as with `srun --gpus 1 nvidia-smi > node.txt`, and pass --target node.txt.")
+            .hint("Or pass --target FILE, from `cudapin probe --slurm PARTITION` or a GPU node's `nvidia-smi > FILE`.")
             .hint("Or choose a release with no check: --cuda 12.4."));
     }
     conflict::check_forward(request, targets)?;

@@ -49,6 +49,10 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
+    pub fn is_dropped_gpu(&self) -> bool {
+        matches!(self, Self::GpuDropped { .. })
+    }
+
     pub fn glibc_needed(&self) -> Option<&Version> {
         if let Self::Glibc { needs, .. } = self { Some(needs) } else { None }
     }

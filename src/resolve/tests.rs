@@ -59,6 +59,7 @@ fn targets() -> impl Strategy<Value = Vec<Target>> {
         arch,
         glibc_assumed: false,
         arch_assumed: false,
+        nodes: Vec::new(),
     });
     prop::collection::vec(target, 1..3)
 }

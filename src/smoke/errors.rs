@@ -25,7 +25,7 @@ impl Stop {
     }
 }
 
-fn meaning(code: u32) -> &'static str {
+pub fn meaning(code: u32) -> &'static str {
     match code {
         1 => "an argument was refused. The libraries may be from different releases; run `cudapin verify`.",
         2 => "the GPU is out of memory. Another program may be using it; see `nvidia-smi`.",

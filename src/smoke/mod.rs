@@ -2,7 +2,7 @@
 
 mod compile;
 mod cudnn;
-mod errors;
+pub mod errors;
 mod gpu;
 mod load;
 mod model;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, Read};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
@@ -70,20 +70,48 @@ pub fn contain_self() {
 }
 
 pub fn run(command: &mut Command, limit: Duration) -> io::Result<Outcome> {
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let stdout = child.stdout.take().map(Capture::start);
-    let stderr = child.stderr.take().map(Capture::start);
-    let ending = match child.wait_timeout(limit)? {
-        Some(status) => status.code().map_or_else(|| Ending::Crashed(status.signal().unwrap_or(0)), Ending::Exited),
-        None => {
-            // A process stuck inside the kernel's driver can't be killed, so the wait has a limit too.
-            let _ = child.kill();
-            let _ = child.wait_timeout(Duration::from_secs(1));
-            Ending::Hung(limit)
-        }
-    };
-    let finish = |capture: Option<Capture>| capture.map(Capture::finish).unwrap_or_default();
-    Ok(Outcome { ending, stdout: finish(stdout), stderr: finish(stderr) })
+    Running::start(command)?.finish(limit)
+}
+
+pub struct Running {
+    child: Child,
+    stdout: Option<Capture>,
+    stderr: Option<Capture>,
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> io::Result<Self> {
+        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        Ok(Self {
+            stdout: child.stdout.take().map(Capture::start),
+            stderr: child.stderr.take().map(Capture::start),
+            child,
+        })
+    }
+
+    pub fn has_ended(&mut self) -> io::Result<bool> {
+        Ok(self.child.try_wait()?.is_some())
+    }
+
+    /// What it has printed so far.
+    pub fn stdout(&self) -> String {
+        self.stdout.as_ref().map(Capture::text).unwrap_or_default()
+    }
+
+    /// Waits for its end, and after `limit` kills it.
+    pub fn finish(mut self, limit: Duration) -> io::Result<Outcome> {
+        let ending = match self.child.wait_timeout(limit)? {
+            Some(status) => status.code().map_or_else(|| Ending::Crashed(status.signal().unwrap_or(0)), Ending::Exited),
+            None => {
+                // A process stuck inside the kernel's driver can't be killed, so the wait has a limit too.
+                let _ = self.child.kill();
+                let _ = self.child.wait_timeout(Duration::from_secs(1));
+                Ending::Hung(limit)
+            }
+        };
+        let finish = |capture: Option<Capture>| capture.map(Capture::finish).unwrap_or_default();
+        Ok(Outcome { ending, stdout: finish(self.stdout), stderr: finish(self.stderr) })
+    }
 }
 
 struct Capture {
@@ -110,6 +138,10 @@ impl Capture {
     /// A grandchild may hold the pipe open for ever, so the wait for its end is short.
     fn finish(self) -> String {
         let _ = self.closed.recv_timeout(Duration::from_secs(1));
+        self.text()
+    }
+
+    fn text(&self) -> String {
         self.bytes.lock().map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).unwrap_or_default()
     }
 }

@@ -1,0 +1,112 @@
+//! Finding why CUDA fails. Each check only reads, and returns its own findings, so that none can hide another.
+
+mod driver;
+mod finding;
+mod identity;
+mod libraries;
+mod nvcc;
+mod prefix;
+mod program;
+mod python;
+mod running;
+
+use std::path::Path;
+
+use serde::Serialize;
+
+pub use finding::{Finding, Severity};
+pub use python::warnings_for;
+
+use crate::catalog::Catalog;
+use crate::error::Result;
+use crate::host::{self, HostSystem, Probe};
+use crate::model::{Capability, Gpu, Target};
+use crate::prefix::{Installed, Prefix};
+use crate::process::Process;
+use crate::project::Lock;
+use crate::util::text;
+
+/// What is known before any check runs.
+pub struct Patient<'a> {
+    pub process: &'a Process,
+    pub catalog: &'a Catalog,
+    pub prefix: Option<&'a Prefix>,
+    pub installed: Option<&'a Installed>,
+    pub lock: Option<&'a Lock>,
+    /// GPUs elsewhere that programs must run on too.
+    pub gpus: &'a [Gpu],
+    pub require_gpu: bool,
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub findings: Vec<Finding>,
+    /// Each CUDA library that was looked for or is loaded.
+    pub libraries: Vec<Sighting>,
+    /// What was seen, for people.
+    #[serde(skip)]
+    pub lines: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Sighting {
+    pub name: String,
+    pub path: Option<String>,
+    pub needed_by: Option<String>,
+    pub why: Option<String>,
+}
+
+impl Patient<'_> {
+    /// This machine and its environment, or a program, folder or Python environment in it.
+    pub fn examine(&self, path: Option<&Path>) -> Result<Report> {
+        let system = HostSystem::new(self.process);
+        let probe = host::examine(self.process)?;
+        let mut report = Report::default();
+        report.lines.push(summary(&probe));
+        report.findings.extend(driver::check(self, &probe));
+        match path {
+            Some(path) => program::check(self, &probe, &system, path, &mut report)?,
+            None => {
+                prefix::check(self, &probe, &mut report);
+                libraries::check(self, &probe, &system, &mut report);
+                nvcc::check(self, &probe, &mut report);
+                report
+                    .findings
+                    .extend(python::active(self.process).iter().flat_map(|site| python::check(self.process, site)));
+            }
+        }
+        Ok(report.sorted())
+    }
+
+    pub fn examine_process(&self, pid: u32) -> Result<Report> {
+        running::check(self, pid).map(Report::sorted)
+    }
+
+    /// Those of this machine, of the lock, and of the flags.
+    fn capabilities(&self, probe: &Probe) -> Vec<Capability> {
+        let targets = self.lock.iter().flat_map(|lock| &lock.targets).flat_map(|target| &target.gpus);
+        text::unique(probe.reading.gpus.iter().chain(targets).chain(self.gpus).filter_map(|gpu| gpu.capability))
+    }
+
+    /// Whether the project's prefix has a library of this name.
+    fn prefix_has(&self, name: &str) -> bool {
+        self.installed.is_some_and(|installed| installed.folder.join("lib").join(name).exists())
+    }
+}
+
+impl Report {
+    fn sorted(mut self) -> Self {
+        self.findings = text::unique(self.findings);
+        self.findings.sort_by_key(|finding| finding.severity);
+        self
+    }
+}
+
+fn summary(Probe { reading, .. }: &Probe) -> String {
+    let gpus = if reading.gpus.is_empty() { "no GPU".to_owned() } else { Gpu::summary(&reading.gpus) };
+    format!(
+        "Machine: {}, {gpus}, glibc {}",
+        Target::describe_driver(reading.driver.as_ref(), reading.cuda),
+        host::glibc()
+    )
+}

@@ -1,0 +1,105 @@
+//! The nvcc that a build would use, against the driver, the GPUs, the prefix and the host's compiler.
+
+use super::{Finding, Patient, Report};
+use crate::catalog::HARDWARE;
+use crate::host::{self, Probe, compiler};
+use crate::model::Target;
+use crate::resolve::{driver_fit, gpu_obstacle};
+use crate::smoke;
+
+const GET_OURS: &str = "`cudapin install --with nvcc` brings one that fits, and `cudapin run` puts it first.";
+
+pub fn check(patient: &Patient<'_>, Probe { reading, .. }: &Probe, report: &mut Report) {
+    let process = patient.process;
+    let selection = patient.installed.map(|installed| &installed.manifest.selection);
+    let ours = patient
+        .prefix
+        .filter(|_| selection.is_some_and(|selection| selection.has("nvcc")))
+        .map(|prefix| prefix.path().join("bin/nvcc"));
+    let found = process.raw("CUDACXX").and_then(|named| process.which(named)).or_else(|| process.which("nvcc"));
+    let Some(nvcc) = ours.clone().or(found) else { return };
+    let Some(cuda) = smoke::nvcc_release(&nvcc) else {
+        return report.findings.push(Finding::warning(
+            "nvcc-broken",
+            nvcc.display(),
+            "This nvcc doesn't run, or doesn't state its release.",
+            GET_OURS,
+        ));
+    };
+    report.lines.push(format!("nvcc: {cuda} at {}", nvcc.display()));
+    let (at, findings) = (nvcc.display(), &mut report.findings);
+
+    // The prefix's own check covers these for its nvcc.
+    if ours.is_none() {
+        let driver = Target::describe_driver(reading.driver.as_ref(), reading.cuda);
+        findings.extend(match driver_fit(cuda, reading.driver.as_ref(), reading.cuda) {
+            Ok(true) => None,
+            Ok(false) => Some(Finding::warning(
+                "nvcc-too-new",
+                &at,
+                format!("nvcc {cuda} is newer than {driver}, which can't load its PTX (error 222)."),
+                GET_OURS,
+            )),
+            Err(_) => Some(Finding::error(
+                "nvcc-too-new",
+                &at,
+                format!("What nvcc {cuda} builds can't run on {driver} (error 35)."),
+                GET_OURS,
+            )),
+        });
+        let obstacle = reading.gpus.iter().find_map(|gpu| gpu_obstacle(cuda, gpu));
+        findings.extend(
+            obstacle.map(|obstacle| Finding::error("nvcc-gpu", &at, format!("nvcc {cuda} {obstacle}."), GET_OURS)),
+        );
+        findings.extend(selection.filter(|selection| selection.cuda.series != cuda).map(|selection| {
+            Finding::warning(
+                "nvcc-other-release",
+                &at,
+                format!("This nvcc is {cuda}, and the prefix holds CUDA {}.", selection.cuda),
+                GET_OURS,
+            )
+        }));
+    }
+    // Our own GCC and conda's each come with a sysroot.
+    if ours.is_some() && selection.is_some_and(|selection| selection.has("gcc"))
+        || process.text("CONDA_BUILD_SYSROOT").is_some()
+    {
+        return;
+    }
+    let glibc = host::glibc();
+    if let Some(fixed) = HARDWARE.header_clash(cuda, &glibc) {
+        let message =
+            format!("nvcc {cuda} can't compile with the headers of glibc {glibc}. {fixed} is the first that can.");
+        findings.push(Finding::error(
+            "nvcc-glibc",
+            "/usr/include",
+            message,
+            "`cudapin install --with nvcc,gcc` brings older headers.",
+        ));
+    }
+    let real = nvcc.canonicalize().unwrap_or_else(|_| nvcc.clone());
+    match compiler::choose_gcc(process, real.ancestors().nth(2).unwrap_or(&real), cuda) {
+        // A GPU node may well have no compiler, and need none.
+        Err(problem) => findings.push(
+            Finding::error(
+                "nvcc-gcc",
+                "g++",
+                format!("{problem}."),
+                "`cudapin install --with nvcc,gcc` brings a GCC that fits.",
+            )
+            .fatal_if(process.which("g++").is_some()),
+        ),
+        Ok(choice) if ours.is_none() && !choice.is_named && choice.default.as_ref() != Some(&choice.gcc) => {
+            let path = crate::util::text::shell_word(&choice.gcc.path.to_string_lossy());
+            let message =
+                format!("nvcc {cuda} doesn't accept the default g++, and does accept GCC {}.", choice.gcc.version);
+            findings.push(Finding::error(
+                "nvcc-gcc",
+                "g++",
+                message,
+                format!("export CUDAHOSTCXX={path} NVCC_CCBIN={path}, and give nvcc -ccbin {path}."),
+            ));
+        }
+        Ok(_) => {}
+    }
+}

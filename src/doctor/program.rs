@@ -1,0 +1,292 @@
+//! `doctor PATH`: which file a program would get for each CUDA library, why, and whether it could then run.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::identity::{self, Identity};
+use super::libraries::{self, Visible};
+use super::{Finding, Patient, Report, Sighting, python};
+use crate::activate::is_stubs;
+use crate::elf;
+use crate::elf::loader::Object;
+use crate::error::{Error, Result};
+use crate::host::{self, HostSystem, Probe};
+use crate::inspect::{self, Library, Resolved, Scan};
+use crate::model::{Component, major_of, split_library};
+use crate::util::text;
+
+struct Checker<'a> {
+    patient: &'a Patient<'a>,
+    probe: &'a Probe,
+    /// What the user named.
+    path: &'a Path,
+    visible: Visible,
+    /// The libraries of the wheels beside the program.
+    wheels: Vec<Identity>,
+}
+
+pub fn check(
+    patient: &Patient<'_>,
+    probe: &Probe,
+    system: &HostSystem,
+    path: &Path,
+    report: &mut Report,
+) -> Result<()> {
+    fs_err::metadata(path).map_err(|error| Error::usage(error.to_string()))?;
+    let sites = python::sites(path);
+    report.findings.extend(sites.iter().flat_map(|site| python::check(patient.process, site)));
+    let above = path.ancestors().skip(1).filter(|folder| folder.ends_with("site-packages")).map(Path::to_owned);
+    let wheels: Vec<Identity> =
+        sites.iter().cloned().chain(above).flat_map(|site| python::wheel_libraries(&site)).collect();
+    let is_one_file = sites.is_empty() && !path.is_dir();
+    let files = match &sites[..] {
+        _ if is_one_file => vec![path.to_owned()],
+        [] => inspect::files_under(path),
+        sites => sites.iter().flat_map(|site| inspect::files_under(site)).collect(),
+    };
+    if !sites.is_empty() {
+        let names = text::unique(wheels.iter().map(|library| format!("{} {}", library.component, library.version)));
+        report.lines.push(format!(
+            "Wheels: {}",
+            if names.is_empty() { "none of NVIDIA's".to_owned() } else { names.join(", ") }
+        ));
+    }
+    let checker = Checker { patient, probe, path, visible: libraries::visible(patient, system), wheels };
+    let mut seen = BTreeSet::new();
+    for file in files {
+        if seen.contains(&file)
+            || !is_one_file && Scan::of(&file).is_ok_and(|scan| scan.uses.is_empty() && scan.gpu_code.is_empty())
+        {
+            continue;
+        }
+        let resolved = Resolved::new(system, &file).ok_or_else(|| inspect::not_a_program(&file))?;
+        seen.extend(resolved.loader.loaded().filter_map(|found| found.path.canonicalize().ok()));
+        checker.check(&resolved, report);
+    }
+    if report.libraries.is_empty() && sites.is_empty() {
+        let fix = "It may be a build for the CPU. If it loads its GPU code as a plug-in, give doctor the folder that holds both.";
+        report.findings.push(Finding::warning("no-cuda", path.display(), "It names no CUDA library.", fix));
+    }
+    Ok(())
+}
+
+impl Checker<'_> {
+    fn check(&self, resolved: &Resolved<'_>, report: &mut Report) {
+        let (process, objects) = (self.patient.process, &resolved.loader.objects);
+        report.lines.push(format!("\n{}", process.show(Path::new(&objects[0].name))));
+        self.draw(resolved, 0, "", &mut report.lines);
+        let libraries: Vec<Library<'_>> = resolved.cuda().collect();
+        report.libraries.extend(libraries.iter().map(|Library { object, asker, .. }| Sighting {
+            name: object.name.clone(),
+            path: object.found.as_ref().map(|found| found.path.display().to_string()),
+            needed_by: Some(asker.path.display().to_string()),
+            why: object.found.as_ref().map(|found| found.route.to_string()),
+        }));
+        report.findings.extend(libraries.iter().filter_map(|library| self.check_library(resolved, library)));
+
+        let identities: Vec<Identity> =
+            resolved.loader.loaded().filter_map(|found| Identity::of(&found.path)).collect();
+        report.findings.extend(identity::check_agreement(self.patient.catalog, &identities));
+        let mut unfit: Vec<Finding> = identities
+            .iter()
+            .flat_map(|library| library.check_fit(self.patient.catalog, &self.probe.reading))
+            .collect();
+        unfit.sort_by_key(|finding| finding.code);
+        unfit.dedup_by_key(|finding| finding.code);
+        report.findings.extend(unfit);
+        report.findings.extend(missing_symbols(resolved));
+        let glibc = host::glibc();
+        let too_new = resolved
+            .loader
+            .loaded()
+            .find_map(|found| Some((&found.path, found.needs.glibc.as_ref().filter(|needs| **needs > glibc)?)));
+        report.findings.extend(too_new.map(|(path, needs)| {
+            Finding::error(
+                "glibc-too-old",
+                path.display(),
+                format!("It needs glibc {needs}, and this machine has {glibc}."),
+                "Use a build for an older system, or run it in an image: `cudapin image`.",
+            )
+        }));
+
+        for (path, scan) in resolved.scans.iter().filter(|(_, scan)| !scan.gpu_code.is_empty()) {
+            let (has, lacks): (Vec<_>, Vec<_>) =
+                self.patient.capabilities(self.probe).into_iter().partition(|gpu| scan.gpu_code.runs_on(*gpu));
+            let [has, lacks] = [has, lacks].map(|gpus| text::join(gpus.into_iter().map(|gpu| gpu.sm()), " and "));
+            let verdict = if has.is_empty() { String::new() } else { format!(". It runs on {has}") };
+            report.lines.push(format!("GPU code in {}: {}{verdict}", process.show(path), scan.gpu_code));
+            if !lacks.is_empty() {
+                let fix = "Build it again under `cudapin run`, which sets CUDAARCHS from the lock's GPUs, or get a build for that GPU.";
+                report.findings.push(Finding::error(
+                    "no-code-for-gpu",
+                    path.display(),
+                    format!("It has no code for {lacks} (error 209), only {}.", scan.gpu_code),
+                    fix,
+                ));
+            }
+        }
+    }
+
+    /// The branches that lead to a CUDA library.
+    fn draw(&self, resolved: &Resolved<'_>, parent: usize, indent: &str, lines: &mut Vec<String>) {
+        let objects = &resolved.loader.objects;
+        let leads_to_cuda = |index: usize| {
+            resolved.cuda().any(|library| {
+                std::iter::successors(Some(library.index), |at| objects[*at].parent).any(|at| at == index)
+            })
+        };
+        let children: Vec<usize> = (0..objects.len())
+            .filter(|index| objects[*index].parent == Some(parent) && leads_to_cuda(*index))
+            .collect();
+        for &child in &children {
+            let (branch, below) = if Some(&child) == children.last() { ("`- ", "   ") } else { ("|- ", "|  ") };
+            let Object { name, opened, found, .. } = &objects[child];
+            let outcome = found
+                .as_ref()
+                .map_or("not found".to_owned(), |found| format!("{}, through {}", found.path.display(), found.route));
+            lines
+                .push(format!("{indent}{branch}{name}{} => {outcome}", if *opened { " (opened by name)" } else { "" }));
+            self.draw(resolved, child, &format!("{indent}{below}"), lines);
+        }
+    }
+
+    fn check_library(&self, resolved: &Resolved<'_>, library: &Library<'_>) -> Option<Finding> {
+        let Library { object: Object { name, parent, opened, found }, asker, component, .. } = library;
+        let shown = text::shell_word(&self.patient.process.show(self.path));
+        let use_prefix = format!("Start it with `cudapin run`, or run `cudapin rpath {shown}` once.");
+        let Some(found) = found else {
+            // The driver has checks of its own.
+            component.as_ref()?;
+            return Some(self.missing(name, &asker.path, !opened || inspect::is_nvidias(&asker.path), use_prefix));
+        };
+        let (at, route) = (found.path.display(), &found.route);
+        if found.path.parent().is_some_and(is_stubs) {
+            let code = if component.is_some() { "library-stub" } else { "driver-stub" };
+            let fix = format!("Take that folder off the path. In an rpath, `cudapin rpath {shown}` does it.");
+            // The driver's own check has named a stub that is on the library path.
+            let is_known = component.is_none() && matches!(route, elf::loader::Route::LibraryPath(_));
+            return (!is_known)
+                .then(|| Finding::error(code, at, format!("{name} is a link stub, found through {route}."), fix));
+        }
+        if let Some(soname) = found
+            .needs
+            .soname
+            .as_ref()
+            .filter(|soname| major_of(name).zip(major_of(soname)).is_some_and(|(asked, is)| asked != is))
+        {
+            let fix = format!("Remove that link, and run `cudapin install --for {shown}`.");
+            return Some(Finding::error(
+                "library-wrong-major",
+                at,
+                format!("{name} is really {soname}, and major versions aren't interchangeable."),
+                fix,
+            ));
+        }
+        let real = found.path.canonicalize().ok();
+        let ours = self
+            .patient
+            .installed
+            .map(|installed| installed.folder.join("lib").join(name))
+            .and_then(|path| path.canonicalize().ok());
+        let loser = resolved
+            .loader
+            .candidates(name, (*parent)?)
+            .find(|other| ours.is_some() && other.path.canonicalize().ok() == ours && ours != real)?;
+        let message =
+            format!("{name} comes from {at}, through {route}, and not from the prefix's {}.", loser.path.display());
+        Some(Finding::warning(
+            "library-shadowed",
+            at,
+            message,
+            format!("Run `cudapin rpath {shown}`, which puts the prefix first."),
+        ))
+    }
+
+    fn missing(&self, name: &str, asker: &Path, is_needed: bool, use_prefix: String) -> Finding {
+        let stem = |name: &str| split_library(name).map(|(stem, _)| stem.to_owned());
+        let in_wheel = |wanted: &dyn Fn(&str) -> bool| {
+            self.wheels
+                .iter()
+                .map(|wheel| &wheel.path)
+                .find(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(wanted))
+        };
+        if let Some(wheel) = in_wheel(&|other| other == name || name.ends_with(".so") && stem(other) == stem(name)) {
+            let message = format!(
+                "It needs {name}, which is in {}, where it doesn't look. It works only if Python has loaded that first.",
+                wheel.display()
+            );
+            return Finding::warning(
+                "wheel-off-path",
+                asker.display(),
+                message,
+                format!("Import torch first, or put {} on LD_LIBRARY_PATH.", wheel.parent().unwrap_or(wheel).display()),
+            );
+        }
+        let is_other_major = |other: &str| stem(other) == stem(name) && major_of(other).is_some();
+        let on_path = self
+            .visible
+            .iter()
+            .filter(|(other, _)| is_other_major(other))
+            .find_map(|(_, files)| Some(&files.first()?.0));
+        let in_prefix: Option<PathBuf> = self.patient.installed.and_then(|installed| {
+            let lib = installed.folder.join("lib");
+            crate::disk::names_in(&lib)
+                .into_iter()
+                .find(|other| other.to_str().is_some_and(is_other_major))
+                .map(|other| lib.join(other))
+        });
+        let other =
+            on_path.or(in_wheel(&is_other_major)).or(in_prefix.as_ref()).filter(|_| !self.patient.prefix_has(name));
+        let verb = if is_needed { "needs" } else { "may open" };
+        let message = match other.zip(major_of(name)).zip(stem(name)) {
+            Some(((other, major), stem)) => {
+                let found = other.file_name().and_then(|name| major_of(name.to_str()?)).unwrap_or_default();
+                format!(
+                    "It {verb} {} {major}, found {found}: {name} is nowhere, and {} won't do.",
+                    stem.trim_start_matches("lib"),
+                    other.display()
+                )
+            }
+            None => format!("It {verb} {name}, which the loader doesn't find."),
+        };
+        let fix = if self.patient.prefix_has(name) {
+            use_prefix
+        } else {
+            format!(
+                "Run `cudapin install --for {}`. {use_prefix}",
+                text::shell_word(&self.patient.process.show(self.path))
+            )
+        };
+        // Without cuBLAS or cuDNN a program falls back to the CPU. Without the others it usually does less.
+        let is_central = Component::of_library(name)
+            .is_some_and(|component| ["cudart", "cublas", "cudnn"].contains(&component.name()));
+        Finding::error("library-missing", asker.display(), message, fix).fatal_if(is_needed || is_central)
+    }
+}
+
+/// A function that a file imports from a CUDA library which is too old to have it.
+fn missing_symbols(resolved: &Resolved<'_>) -> Vec<Finding> {
+    let symbols = |path: &Path, read: fn(std::fs::File) -> BTreeSet<String>| {
+        std::fs::File::open(path).map(read).unwrap_or_default()
+    };
+    let offered = std::cell::LazyCell::new(|| {
+        resolved.loader.loaded().flat_map(|found| symbols(&found.path, elf::exports)).collect::<BTreeSet<_>>()
+    });
+    let mut findings = Vec::new();
+    for user in resolved.loader.loaded() {
+        let linked = resolved.cuda().filter(|library| user.needs.libraries.contains(&library.object.name));
+        for (component, library) in linked.filter_map(|library| library.component.zip(library.object.found.as_ref())) {
+            let start = component.name().trim_end_matches("rt");
+            let is_whole =
+                resolved.cuda().all(|other| other.component != Some(component) || other.object.found.is_some());
+            let imports = symbols(&user.path, elf::imports)
+                .into_iter()
+                .filter(|symbol| is_whole && symbol.trim_start_matches('_').to_lowercase().starts_with(start));
+            findings.extend(imports.into_iter().find(|symbol| !symbol.contains("cuda_") && !offered.contains(symbol)).map(|symbol| {
+                let message = format!("{} needs {symbol}, which {} is too old to have. It's found through {}.", user.path.display(), library.path.display(), library.route);
+                Finding::error("symbol-missing", library.path.display(), message, "Use a CUDA as new as the one that the program was built with: `cudapin install --cuda VERSION`.")
+            }));
+        }
+    }
+    findings
+}
