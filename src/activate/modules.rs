@@ -16,8 +16,8 @@ pub fn tcl(environment: &Environment, cuda: ReleaseVersion) -> Result<String> {
     let mut lines = vec![
         "#%Module1.0".to_owned(),
         format!("module-whatis \"CUDA {cuda}, installed by cudapin\""),
-        "# pushenv puts an earlier value back on unloading. Environment Modules has it from 5.1 on.".to_owned(),
-        "set assign [expr {[llength [info commands pushenv]] ? \"pushenv\" : \"setenv\"}]".to_owned(),
+        "# pushenv puts an earlier value back on unloading. Modules has it from 5.1 on, and Lmod's doesn't unload in Tcl.".to_owned(),
+        r#"set assign [expr {[llength [info commands pushenv]] && [info exists ModuleTool] && $ModuleTool eq "Modules" ? "pushenv" : "setenv"}]"#.to_owned(),
     ];
     lines.extend(
         environment.values.iter().map(|(name, value)| format!("$assign {name} {}", word(&value.to_string_lossy()))),
@@ -58,9 +58,9 @@ pub fn lua(environment: &Environment, cuda: ReleaseVersion) -> Result<String> {
     lines
         .extend(plain_flags(environment).map(|(name, flag)| format!("append_path(\"{name}\", {}, \" \")", word(flag))));
     lines.extend(environment.forward.iter().map(|forward| {
-        let check = word(&format!("{} && echo yes", text::join(forward.check().map(|text| quote(&text)), " ")));
-        let folder = word(&forward.folder.to_string_lossy());
-        format!("if mode() == \"unload\" or capture({check}):find(\"yes\") then\n    prepend_path(\"{LIBRARY_PATH}\", {folder})\nend")
+        let (check, folder) = (word(&text::join(forward.check().map(|text| quote(&text)), " ")), word(&forward.folder.to_string_lossy()));
+        // Success is 0 in Lua 5.1, and true after it.
+        format!("local status = mode() == \"unload\" or os.execute({check})\nif status == true or status == 0 then\n    prepend_path(\"{LIBRARY_PATH}\", {folder})\nend")
     }));
     Ok(lines.join("\n"))
 }

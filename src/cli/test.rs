@@ -60,12 +60,10 @@ fn test_cluster(context: &Context, args: &Args) -> Result<Exit> {
     let (project, limit) = (context.project()?, args.timeout.limit(context)?);
     let prefix = context.prefix(&project);
     // There is no point in queueing for what isn't there.
-    match &args.image {
-        Some(image) => {
-            drop(fs_err::metadata(context.process.absolute(image)).map_err(|error| Error::usage(error.to_string()))?)
-        }
-        None if prefix.state() == State::Foreign => {}
-        None => drop(context.installed(&prefix)?),
+    if let Some(image) = &args.image {
+        fs_err::metadata(context.process.absolute(image)).map_err(|error| Error::usage(error.to_string()))?;
+    } else if prefix.state() != State::Foreign {
+        context.installed(&prefix)?;
     }
     let mut flags: Vec<OsString> =
         vec!["--project".into(), project.root.into(), "--timeout".into(), limit.as_secs_f64().to_string().into()];

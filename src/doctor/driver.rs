@@ -45,7 +45,7 @@ fn presence(patient: &Patient<'_>, probe: &Probe) -> Option<Finding> {
         _ if absent => {
             let fix = match start_flag {
                 _ if Path::new(WSL_LIBRARIES).is_dir() => "This is WSL2. Install NVIDIA's Windows driver, and no Linux one.".to_owned(),
-                Some(flag) => format!("Start the container with {flag}, on a GPU node."),
+                Some(flag) => format!("That is usual on a login node. On a GPU node, start this container with {flag}."),
                 None => "That is usual on a login node. Run this in a job with a GPU; if it's the same there, ask an admin to load the driver.".to_owned(),
             };
             Finding::error("driver-absent", "libcuda.so.1", "No NVIDIA driver is running here.", fix)

@@ -96,7 +96,17 @@ impl Patient<'_> {
 
 impl Report {
     fn sorted(mut self) -> Self {
-        self.findings = text::unique(self.findings);
+        // Several faults of one kind in one file, with one fix, read better as one.
+        for finding in text::unique(std::mem::take(&mut self.findings)) {
+            match self
+                .findings
+                .iter_mut()
+                .find(|earlier| **earlier == Finding { message: earlier.message.clone(), ..finding.clone() })
+            {
+                Some(earlier) => earlier.message += &format!(" {}", finding.message),
+                None => self.findings.push(finding),
+            }
+        }
         self.findings.sort_by_key(|finding| finding.severity);
         self
     }

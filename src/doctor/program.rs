@@ -237,17 +237,17 @@ impl Checker<'_> {
         });
         let other =
             on_path.or(in_wheel(&is_other_major)).or(in_prefix.as_ref()).filter(|_| !self.patient.prefix_has(name));
-        let verb = if is_needed { "needs" } else { "may open" };
         let message = match other.zip(major_of(name)).zip(stem(name)) {
             Some(((other, major), stem)) => {
                 let found = other.file_name().and_then(|name| major_of(name.to_str()?)).unwrap_or_default();
                 format!(
-                    "It {verb} {} {major}, found {found}: {name} is nowhere, and {} won't do.",
+                    "It needs {} {major}, found {found}: {} isn't {name}.",
                     stem.trim_start_matches("lib"),
                     other.display()
                 )
             }
-            None => format!("It {verb} {name}, which the loader doesn't find."),
+            None if is_needed => format!("{name} isn't found."),
+            None => format!("{name}, which it may open, isn't found."),
         };
         let fix = if self.patient.prefix_has(name) {
             use_prefix

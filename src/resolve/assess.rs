@@ -30,7 +30,7 @@ impl Assessment {
             let older: Vec<&Target> =
                 targets.iter().filter(|target| target.arch == first.arch && fit(target) != Ok(true)).collect();
             let branches: Vec<u32> = older.iter().map(|target| branch_of(target)).collect();
-            if !older.is_empty() && !(request.allows_forward() && selector.add_forward_driver(&branches)) {
+            if !(older.is_empty() || request.allows_forward() && selector.add_forward_driver(&branches)) {
                 behind.extend(older);
             }
             this.packages.extend(selector.packages);

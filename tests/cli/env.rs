@@ -47,3 +47,35 @@ fn a_saved_script_follows_an_upgrade() {
         .ok()
         .prints("loaded 12.4");
 }
+
+#[test]
+fn files_of_settled_values() {
+    let mut world = World::new();
+    world.set("CUDAPIN_PREFIX", "it's $my cuda").run("install --no-test --driver 550 --gpu a100,t4").ok();
+    let root = world.set("LD_LIBRARY_PATH", "/mine:/x/stubs").path("it's $my cuda").display().to_string();
+    let dotenv = world.run("env --format dotenv");
+    dotenv
+        .ok()
+        .prints(&format!("CUDA_HOME=\"{root}\"\n"))
+        .prints("CUDAARCHS='75;80'\n")
+        .prints(":/mine:/.singularity.d/libs\"")
+        .never("stubs:");
+    world.run("env --format github").ok().prints(&format!("CUDA_HOME={root}\n")).prints("CUDAARCHS=75;80\n");
+    world.run("env --format renviron").ok().prints("dyn.load").never("\nCUDA=").never("\nLD_LIBRARY_PATH=");
+    world.run("env --format renviron --torch-cuda").ok().prints("\nCUDA=12.4");
+    world.run("env --format renviron --torch-cuda 12.6").ok().prints("\nCUDA=12.6");
+    world.run("env --format renviron --torch-cuda 11.8").exits(2).says("--cuda 11");
+}
+
+#[test]
+fn a_path_that_a_format_cant_express_is_refused() {
+    let mut world = World::new();
+    for (prefix, formats) in
+        [("a\nb", "csh dotenv github tcl lmod renviron"), ("${a}", "dotenv renviron"), ("a'\"b", "dotenv renviron")]
+    {
+        world.set("CUDAPIN_PREFIX", prefix).run("install --no-test --driver 550").ok();
+        for format in formats.split(' ') {
+            assert_eq!(world.run(&format!("env --format {format}")).exits(2).says("can't express").stdout, "");
+        }
+    }
+}

@@ -134,8 +134,12 @@ fn the_gpu_table_agrees_with_nvrtc() {
 pub struct Daemon(Child);
 
 impl Daemon {
+    pub fn spawn(command: &mut Command) -> Self {
+        Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+
     pub fn start(command: &mut Command, port: u16) -> Self {
-        let daemon = Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        let daemon = Self::spawn(command);
         wait_until(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
         daemon
     }

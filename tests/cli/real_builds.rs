@@ -209,9 +209,9 @@ fn check_program(name: &str, path: &str, driver: &str, file: &str, libraries: &[
     let rpath = crate::rpath::search_path(&world, &file);
     let first = rpath.strip_prefix("rpath: [").unwrap().split([':', ']']).next().unwrap();
     let opener = world.compile("opener", opener, &format!("-Wl,--disable-new-dtags,-rpath,{first}"));
-    libraries
-        .iter()
-        .for_each(|library| drop(Command::new(&opener).arg(library).env_clear().ran().ok().prints("/.cuda/lib/")));
+    for library in libraries {
+        Command::new(&opener).arg(library).env_clear().ran().ok().prints("/.cuda/lib/");
+    }
     world
 }
 

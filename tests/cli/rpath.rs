@@ -14,7 +14,11 @@ fn installed() -> World {
 
 /// What binutils, which come with the C compiler, make of the file's search path. They must find nothing amiss.
 pub fn search_path(world: &World, file: &str) -> String {
-    let ran = Command::new("readelf").args(["--all", "--wide"]).arg(world.path(file)).env("LC_ALL", "C").ran();
+    let ran = Command::new("readelf")
+        .args(["--headers", "--dynamic", "--dyn-syms", "--version-info", "--wide"])
+        .arg(world.path(file))
+        .env("LC_ALL", "C")
+        .ran();
     assert_eq!(ran.ok().stderr, "");
     let lines = ran.stdout.lines().filter(|line| line.contains("(RPATH)") || line.contains("(RUNPATH)"));
     lines.map(|line| line.split_once("Library ").unwrap().1).collect()

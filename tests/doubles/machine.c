@@ -1,6 +1,6 @@
 // Preloaded into cudapin, to make the machine what a test needs it to be. The product has no hooks of its own.
 //
-// MACHINE_ROOT     the driver's files in /proc, /sys and /usr are looked for under this folder, and a real driver is hidden
+// MACHINE_ROOT     the files of drivers, containers and toolsets are looked for under this folder, and a real driver is hidden
 // MACHINE_GLIBC    the version that glibc reports
 // MACHINE_KILL_AT  SIGKILL just before the nth change to the filesystem
 // MACHINE_FAIL_AT  "n:errno": the nth change fails with that error
@@ -32,8 +32,10 @@ static int changing(void) {
 }
 
 static const char *moved(const char *path, char *buffer) {
-    const char *root = getenv("MACHINE_ROOT"), *folders[] = {"/proc/driver/nvidia", "/sys/module/nvidia", "/usr/lib/wsl"};
-    for (int i = 0; root && i < 3; i++)
+    const char *root = getenv("MACHINE_ROOT"), *folders[] = {
+        "/proc/driver/nvidia", "/sys/module/nvidia", "/usr/lib/wsl", "/.singularity.d", "/.dockerenv", "/run/.containerenv", "/opt/rh", "/etc/ld.so.cache",
+    };
+    for (size_t i = 0; root && i < sizeof folders / sizeof *folders; i++)
         if (strncmp(path, folders[i], strlen(folders[i])) == 0) return snprintf(buffer, PATH_MAX, "%s%s", root, path), buffer;
     return path;
 }
@@ -45,7 +47,6 @@ static char *(*real_dlerror)(void);
 __attribute__((constructor)) static void start(void) { real_dlerror = REAL(dlerror); }
 
 char *dlerror(void) {
-    
     char *message = hidden;
     return hidden = NULL, message ? message : real_dlerror();
 }
@@ -78,6 +79,14 @@ int open64(const char *path, int flags, ...) {
     va_end(rest);
     if (flags & O_CREAT) CHANGE();
     return REAL(open64)(moved(path, buffer), flags, mode);
+}
+
+// A file that a process has open under MACHINE_ROOT passes for the machine's own.
+ssize_t readlink(const char *path, char *target, size_t size) {
+    const char *root = setting("MACHINE_ROOT", "");
+    ssize_t length = REAL(readlink)(path, target, size), skipped = strlen(root);
+    if (!strstr(path, "/fd/") || length <= skipped || strncmp(target, root, skipped) != 0) return length;
+    return memmove(target, target + skipped, length - skipped), length - skipped;
 }
 
 DIR *opendir(const char *path) {

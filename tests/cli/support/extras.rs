@@ -74,6 +74,7 @@ pub fn all() -> Vec<Archive> {
                 double("lib/libcudnn_cnn.so.9", "cudnn/libcudnn_cnn.so.9"),
             ],
         ),
+        package("cudnn", "libcudnn-dev", "9.10.2.21", &[file("include/cudnn.h", "")]),
         package(
             "compat",
             "cuda-compat-impl",
