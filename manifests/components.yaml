@@ -148,12 +148,13 @@
   wheel: [nvidia-cuda-profiler-api]
   nvidia: [cuda_profiler_api]
 
-# With no shared libstdc++ or libgomp here, programs get them linked in, and so run where the system's are older.
+# With no libstdc++.so here, programs get it linked in, and so run where the system's is older. libgomp.a can't go into a
+# shared library.
 # conda's `specs` would add the folder that the package was built in to every program's rpath.
 - name: gcc
   files: 300
   kind: compiler
-  needs: [binutils, sysroot]
+  needs: [binutils, sysroot, libgomp]
   licence: GPL-3.0-or-later WITH GCC-exception-3.1
   conda: ["gcc_impl_{subdir}", "gxx_impl_{subdir}", "libgcc-devel_{subdir}", "libstdcxx-devel_{subdir}"]
   tree:
@@ -165,7 +166,8 @@
       - "*-conda-linux-gnu/lib*/*"
       - "share/licenses/**"
       - "!**/specs"
-      - "!**/libstdc++.so*"
+      - "!**/libstdc++.so"
+      - "!**/libgomp.a"
       - "!**/lib*san*"
       - "!**/cc1obj*"
       - "!**/plugin/**"
@@ -190,7 +192,16 @@
   tree:
     gcc: ["lib/libzstd.so.*"]
 
+- name: libgomp
+  kind: compiler
+  part: true
+  licence: GPL-3.0-or-later WITH GCC-exception-3.1
+  conda: [libgomp]
+  keep:
+    lib: [lib/libgomp.so.*]
+
 - name: sysroot
+
   files: 800
   kind: compiler
   part: true

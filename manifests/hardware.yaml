@@ -68,10 +68,11 @@ forward:
   "13.2": [535, 570, 580, 590]
   "13.3": [535, 570, 580]
 
-# From that version on, an add-on has no code for older GPUs.
+# The GPUs that some versions of an add-on have no code for.
 add_ons:
-  - {component: cudnn, from: "8.8", oldest_gpu: "5.0"}
-  - {component: cudnn, from: "9.11", oldest_gpu: "7.5"}
+  - {component: cudnn, versions: ">=8.8", gpus_below: "5.0"}
+  - {component: cudnn, versions: ">=9.11", gpus_below: "7.5"}
+  - {component: cudnn, versions: "<9.7", gpus_from: "10.0"}
 
 # The oldest and newest GCC that nvcc accepts, from the given CUDA on.
 gcc:

@@ -22,11 +22,13 @@ pub struct Error {
     pub message: String,
     pub hints: Vec<String>,
     pub exit: Exit,
+    /// The fault lies with a folder: it is full, or closed to this user.
+    pub is_about_storage: bool,
 }
 
 impl Error {
     pub fn failed(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hints: Vec::new(), exit: Exit::Failed }
+        Self { message: message.into(), hints: Vec::new(), exit: Exit::Failed, is_about_storage: false }
     }
 
     /// Bad usage, or an input file that can't be read.
@@ -67,7 +69,9 @@ impl From<io::Error> for Error {
             Ok(ours) => return ours,
             Err(error) => error,
         };
-        let failed = Self::failed(error.to_string());
+        let is_about_storage =
+            matches!(error.kind(), StorageFull | QuotaExceeded | PermissionDenied | ReadOnlyFilesystem);
+        let failed = Self { is_about_storage, ..Self::failed(error.to_string()) };
         match error.kind() {
             StorageFull => failed.hint(format!("The disk is full. {MAKE_ROOM}")),
             QuotaExceeded => failed.hint(format!("Your quota of bytes or files is used up. {MAKE_ROOM}")),

@@ -2,6 +2,7 @@
 //!
 //!     cargo bench --bench install [-- cold each all warm tenfold]
 
+mod chart;
 mod mirror;
 #[path = "../support/mod.rs"]
 mod support;
@@ -14,6 +15,7 @@ use std::process::Command;
 use serde_json::Value;
 use sha2::Digest;
 
+use chart::Panel;
 use mirror::{Limit, Mirror};
 use support::{CUDAPIN, MIB, Sample, disk_mib, measure, median, peak, print_row, reset};
 use tools::{Setup, Tool};
@@ -35,33 +37,39 @@ fn main() {
     println!(
         "| Case | cudapin | cudapin, wheels | uv | pixi | micromamba | cudapin / best peer |\n|---|---|---|---|---|---|---|"
     );
-    let mut cold = TOOLS.map(|_| Vec::new());
+    let (mut cold, mut panels) = (TOOLS.map(|_| Vec::new()), Vec::new());
     let cases = [
         ("cold", "Cold, no rate limit", mirror.url(Limit::None)),
         ("each", "Cold, 25 MB/s a connection", mirror.url(Limit::EachConnection(25e6))),
         ("all", "Cold, 50 MB/s in all", mirror.url(Limit::InAll(50e6))),
     ];
-    for (_, title, url) in cases.iter().filter(|case| wanted(case.0)) {
+    for (case, title, url) in cases.iter().filter(|case| wanted(case.0)) {
         let (setup, mut samples) = (setup(url), TOOLS.map(|_| Vec::new()));
         // The tools take turns, so that a slow minute falls on all of them.
         for (index, tool) in (0..support::runs()).flat_map(|_| TOOLS.into_iter().enumerate()) {
             reset(&setup.folder);
             samples[index].push(measure(&mut setup.prepare(tool, "first")));
         }
-        report(title, samples.each_ref().map(|samples| median(samples)), "s");
+        let panel = report(title, samples.each_ref().map(|samples| median(samples)), "s");
+        panels.extend((*case != "all").then_some(panel));
         cold.iter_mut().zip(samples).for_each(|(all, samples)| all.extend(samples));
     }
     if wanted("warm") {
         let results = TOOLS.map(|tool| warm(&setup(&cases[0].2), tool));
         report("A second prefix from the cache", results.map(|result| result[0] * 1000.0), "ms");
         report("`run -- true`", results.map(|result| result[1] * 1000.0), "ms");
-        report("Cache plus prefix", results.map(|result| result[2]), "MiB");
+        panels.push(report("Cache plus prefix", results.map(|result| result[2]), "MiB"));
     }
     if !cold[0].is_empty() {
         report("Peak memory, over the cold runs", cold.each_ref().map(|samples| peak(samples)), "MiB");
     }
     let bytes: u64 = conda.iter().map(|package| package["size"].as_u64().unwrap()).sum();
     println!("\nconda-forge's {bytes} bytes take {:.2} s at 50 MB/s.", bytes as f64 / 50e6);
+    if asked.is_empty() {
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install.svg");
+        std::fs::write(&path, chart::svg(&panels)).unwrap();
+        println!("The chart is {}.", path.display());
+    }
     if wanted("tenfold") {
         let (size, sample) = tenfold(&setup(&cases[0].2), &mirror);
         println!("With a cuBLAS archive of {:.0} MiB, cudapin peaks at {:.0} MiB.", size as f64 / MIB, sample.peak_mib);
@@ -79,10 +87,15 @@ fn fetch(project: &Path, source: &str) -> Vec<Value> {
     serde_json::from_slice::<Value>(&output.stdout).unwrap()["packages"].as_array().unwrap().clone()
 }
 
-fn report(title: &str, values: [f64; TOOLS.len()], unit: &str) {
+fn report(title: &str, values: [f64; TOOLS.len()], unit: &str) -> Panel {
     let best = values[FIRST_PEER..].iter().copied().fold(f64::MAX, f64::min);
     let cells = values.map(|value| format!("{value:.*} {unit}", usize::from(unit != "MiB")));
-    print_row([title.to_owned()].into_iter().chain(cells).chain([format!("{:.2}", values[0] / best)]));
+    print_row([title.to_owned()].into_iter().chain(cells.clone()).chain([format!("{:.2}", values[0] / best)]));
+    let bars = [("cudapin", 0), ("uv", 2), ("pixi", 3), ("micromamba", 4)];
+    Panel {
+        title: title.to_owned(),
+        bars: bars.map(|(tool, index)| (tool, values[index], cells[index].clone())).into(),
+    }
 }
 
 /// Seconds for a second prefix, seconds for `run`, and MiB on disk after the first.

@@ -7,6 +7,7 @@ use super::{Environment, SearchPath, is_plain, quote};
 use crate::catalog::HARDWARE;
 use crate::host::compiler::{self, Choice};
 use crate::model::{Arch, Capability, CudaVersion, Selection};
+use crate::prefix::SONAME_STUBS;
 use crate::process::Process;
 use crate::util::text;
 
@@ -18,6 +19,20 @@ pub(super) fn cargo_linker(arch: Arch) -> &'static str {
         Arch::X86_64 => "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER",
         Arch::Aarch64 => "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
     }
+}
+
+/// What stands in the way of building with a toolkit at `root`. We can quote any path, and the build tools don't.
+pub fn path_trouble(root: &Path, selection: &Selection) -> Option<String> {
+    let path = root.to_string_lossy();
+    let (character, effect) = match path.chars().find(|c| "$`\"\\".contains(*c)) {
+        Some(character) if selection.has("nvcc") => (character, "nvcc can't compile from it"),
+        _ if selection.has_headers() || selection.has("gcc") => (
+            path.chars().find(|c| c.is_whitespace() || "$`\"\\'".contains(*c))?,
+            "Makefiles, pkg-config and modulefiles may pass it on wrongly",
+        ),
+        _ => return None,
+    };
+    Some(format!("The prefix's path has `{character}` in it, so {effect}. For builds, install with another --prefix."))
 }
 
 impl Environment {
@@ -45,9 +60,11 @@ impl Environment {
             self.prepend("LIBRARY_PATH", &["lib", "lib/stubs"]);
             self.prepend("PKG_CONFIG_PATH", &["lib/pkgconfig"]);
             // With no driver here, this is how a program links to a library that needs one. It isn't kept in the program.
-            let flag = format!("-Wl,-rpath-link,{}", root.join("lib/stubs").display());
+            let stubs = root.join(SONAME_STUBS).display().to_string();
+            // `-Wl` splits at commas.
+            let start = if stubs.contains(',') { "-Xlinker -rpath-link=" } else { "-Wl,-rpath-link," };
             // make and CMake pass it through a shell, and a configure script doesn't, so it's quoted only if it must be.
-            self.flags.push(("LDFLAGS", if is_plain(&flag) { flag } else { quote(&flag) }));
+            self.flags.push(("LDFLAGS", format!("{start}{}", if is_plain(&stubs) { stubs } else { quote(&stubs) })));
         }
         if selection.has("nvcc") {
             self.set("CUDACXX", root.join("bin/nvcc"));
@@ -73,6 +90,10 @@ impl Environment {
         if let Some((_, own)) = self.values.iter().find(|(name, _)| *name == "CUDAHOSTCXX") {
             return Ok(own.into());
         }
+        if let Some(other) = compiler::other_makers(process) {
+            self.set_host_compiler(&other);
+            return Ok(other);
+        }
         let Choice { gcc, default, .. } = compiler::choose(process, &self.root, cuda)?;
         self.set_host_compiler(&gcc.path);
         let path = gcc.path.to_string_lossy();
@@ -85,6 +106,18 @@ impl Environment {
             self.set_compilers(&c, &gcc.path, Arch::HOST);
         }
         Ok(gcc.path)
+    }
+
+    /// The user's own choices for a build that this replaces, each with the new value.
+    pub fn overridden(&self, process: &Process) -> Vec<String> {
+        let choices = self
+            .values
+            .iter()
+            .filter(|(name, _)| ["CUDAARCHS", "CUDA_COMPUTE_CAP", "CUDAHOSTCXX", "CC", "CXX"].contains(name));
+        let changed = choices.filter(|(name, value)| {
+            process.raw(name).is_some_and(|old| old != value && process.which(old).is_none_or(|old| old != *value))
+        });
+        changed.map(|(name, value)| format!("{name}={}", value.display())).collect()
     }
 
     fn set_host_compiler(&mut self, cxx: &Path) {

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+pub use build::path_trouble;
 pub use cargo::cargo;
 pub use csh::csh;
 pub use files::{dotenv, github, renviron};

@@ -65,7 +65,7 @@ pub fn lua(environment: &Environment, cuda: ReleaseVersion) -> Result<String> {
     Ok(lines.join("\n"))
 }
 
-/// Both tools take a flag with a space in it for two, and then can't remove it.
+/// Both tools take a flag with a space in it for two, and then can't remove it. Lmod's Tcl can't pass on a quote.
 fn plain_flags(environment: &Environment) -> impl Iterator<Item = &(&'static str, String)> {
-    environment.flags.iter().filter(|(_, flag)| !flag.contains(' '))
+    environment.flags.iter().filter(|(_, flag)| !flag.contains([' ', '\'']))
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::model::{Arch, Capability, Component, CudaVersion, ReleaseVersion, Version};
+use crate::model::{Arch, Capability, Component, CudaRange, CudaVersion, ReleaseVersion, Version};
 
 pub static HARDWARE: LazyLock<Hardware> = LazyLock::new(|| {
     yaml_serde::from_str(include_str!("../../manifests/hardware.yaml")).expect("the built-in hardware table is valid")
@@ -42,8 +42,9 @@ struct GlibcRule {
 #[serde(deny_unknown_fields)]
 struct AddOnRule {
     component: Component,
-    from: Version,
-    oldest_gpu: Capability,
+    versions: CudaRange,
+    gpus_below: Option<Capability>,
+    gpus_from: Option<Capability>,
 }
 
 /// The GPUs of one capability.
@@ -105,7 +106,13 @@ impl Hardware {
     }
 
     pub fn add_on_supports(&self, component: Component, version: &Version, gpu: Capability) -> bool {
-        self.add_ons.iter().all(|rule| rule.component != component || *version < rule.from || gpu >= rule.oldest_gpu)
+        let mut rules = self
+            .add_ons
+            .iter()
+            .filter(|rule| rule.component == component && rule.versions.contains(version.as_release()));
+        rules.all(|rule| {
+            rule.gpus_below.is_none_or(|limit| gpu >= limit) && rule.gpus_from.is_none_or(|limit| gpu < limit)
+        })
     }
 
     /// The major versions of GCC that this nvcc accepts.

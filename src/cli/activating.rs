@@ -60,6 +60,12 @@ impl Activation {
         let mut environment = Environment::of_prefix(&prefix, &installed, &gpus, binding)?;
         let no_compiler =
             selection.has("nvcc").then(|| environment.choose_compiler(process, selection.cuda.series).err()).flatten();
+        if let overridden @ [_, ..] = &environment.overridden(process)[..] {
+            ui::note(format_args!(
+                "Replacing your own with {}. To keep yours: cudapin run -- env NAME=VALUE COMMAND",
+                overridden.join(" ")
+            ));
+        }
         Ok(Self { environment, cuda: selection.cuda, no_compiler })
     }
 

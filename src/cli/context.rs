@@ -92,8 +92,8 @@ impl Context {
         }
         if self.given_prefix().is_none() {
             ui::warn(format_args!(
-                "The prefix (CUDA {}) isn't what the lock (CUDA {}) describes. Run `cudapin install`.",
-                installed.manifest.selection.cuda, lock.cuda
+                "{} Run `cudapin install`.",
+                installed.manifest.selection.differs_from(&selection(&lock))
             ));
         }
         Ok(None)

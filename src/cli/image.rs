@@ -103,7 +103,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     })?;
     image.warnings.iter().for_each(ui::warn);
     output.write(&mut image, registry_base.as_deref(), locking.prepare(&project)?).map_err(|error| {
-        match error.hints.iter().any(|hint| hint.contains("--prefix")) {
+        match error.is_about_storage {
             true => {
                 Error { hints: vec!["Free some space there, or give -o a file somewhere else.".to_owned()], ..error }
             }

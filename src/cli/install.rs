@@ -5,7 +5,7 @@ use serde_json::json;
 use super::context::{Context, SiteCaches, Supply, handle_interrupts, selection};
 use super::locking::{Locking, Policy};
 use super::testing::{self, LOCK_FOR_THIS_MACHINE, Timeout};
-use crate::activate::check_searchable;
+use crate::activate::{check_searchable, path_trouble};
 
 use crate::error::{Error, Exit, Result};
 use crate::host::compiler::{self, Choice};
@@ -105,7 +105,13 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         ui::note(format_args!("NVIDIA's licence applies to these libraries. Its text is in {shown}/licenses."));
     }
 
-    if !args.dry_run && testing::cannot_load(&selection).is_none() && selection.has("nvcc") && !selection.has("gcc") {
+    path_trouble(prefix.path(), &selection).into_iter().for_each(ui::warn);
+    if !args.dry_run
+        && testing::cannot_load(&selection).is_none()
+        && selection.has("nvcc")
+        && !selection.has("gcc")
+        && compiler::other_makers(&context.process).is_none()
+    {
         match compiler::choose(&context.process, prefix.path(), selection.cuda.series) {
             Ok(Choice { gcc, .. }) => mention(&format!("nvcc will use GCC {} ({})", gcc.version, gcc.path.display()))?,
             Err(problem) => ui::warn(format_args!("Builds will fail here: {problem}.")),

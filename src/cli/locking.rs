@@ -6,7 +6,7 @@ use super::Context;
 use crate::disk::Replacement;
 use crate::error::{Error, Result};
 use crate::inspect::{How, Reason};
-use crate::model::{Arch, Component, Package, Version};
+use crate::model::{Arch, Component, Package, Request, Version};
 use crate::project::{CONFIG_FILE, Choices, LOCK_FILE, Lock, Project, Settings};
 use crate::util::text;
 use crate::{resolve, ui};
@@ -71,6 +71,7 @@ impl Locking {
                     .hint("Run `cudapin lock` with the same flags."));
             }
             changes.iter().for_each(|change| ui::note(format_args!("Locking again: {change}")));
+            warn_of_dropped(old, &wanted.request, choices);
         }
         let catalog = context.catalog()?;
         // A change of preference is a request to choose again.
@@ -106,6 +107,15 @@ impl Locking {
     pub fn warn(&self) {
         let Lock { cuda, compatibility, request, targets, packages, .. } = &self.lock;
         resolve::warnings(*cuda, *compatibility, request, targets, packages).into_iter().for_each(ui::warn);
+        // cudart's version starts with its release's, so it shows a `cuda` that was changed by hand.
+        let is_odd =
+            |package: &&Package| package.component.is("cudart") && package.version.as_release().series != cuda.series;
+        if let Some(cudart) = packages.iter().find(is_odd) {
+            ui::warn(format_args!(
+                "{LOCK_FILE} says CUDA {cuda}, and holds cudart {}. If it was edited, run `cudapin lock --upgrade --cuda VERSION`.",
+                cudart.version
+            ));
+        }
         if let Some(needs) = self.lock.glibc_beyond_targets() {
             ui::warn(format_args!(
                 "CUDA {} needs glibc {needs}, which is newer than a target's, so there it runs only in an image.",
@@ -161,6 +171,20 @@ impl Locking {
     pub fn to_json(&self) -> serde_json::Value {
         let Lock { cuda, compatibility, targets, packages, .. } = &self.lock;
         json!({"cuda": cuda, "compatibility": compatibility, "reason": self.reason, "changed": self.changed, "targets": targets, "packages": packages, "for": self.reasons})
+    }
+}
+
+/// `--with` replaces the list that was there, and someone who meant to add to it would lose the rest.
+fn warn_of_dropped(old: &Lock, new: &Request, choices: &Choices) {
+    let kept = new.components(old.cuda);
+    let dropped =
+        Vec::from_iter(old.request.with.iter().filter(|was| !kept.contains(was) && !new.without.contains(was)));
+    if !dropped.is_empty() && !choices.with.is_empty() {
+        ui::warn(format_args!(
+            "This drops {}, because --with replaces the list. To add to it: --with {}",
+            text::join(&dropped, " and "),
+            text::join(dropped.iter().copied().chain(&new.with), ",")
+        ));
     }
 }
 

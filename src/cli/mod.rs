@@ -4,6 +4,7 @@ mod activating;
 mod cache;
 mod catalog;
 mod cluster;
+mod completions;
 mod context;
 mod doctor;
 mod env;
@@ -100,6 +101,10 @@ enum Command {
     /// Update the list of releases
     #[command(subcommand)]
     Catalog(catalog::Command),
+    /// Print a shell's completions
+    Completions(completions::Args),
+    #[command(name = completions::MANUAL, hide = true)]
+    Manual { folder: PathBuf },
     #[command(name = libraries::SUBCOMMAND, hide = true)]
     ProbeChild { api: libraries::Api, candidates: Vec<PathBuf> },
     #[command(name = smoke::SUBCOMMAND, hide = true)]
@@ -134,6 +139,8 @@ impl Cli {
             Command::Verify(args) => verify::run(context, &args),
             Command::Cache(command) => cache::run(context, &command),
             Command::Catalog(command) => catalog::run(context, &command),
+            Command::Completions(args) => completions::run(&args),
+            Command::Manual { folder } => completions::write_manual(&folder),
             Command::ProbeChild { api, candidates } => {
                 libraries::answer(api, &candidates);
                 Ok(Exit::Done)

@@ -88,14 +88,16 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
 }
 
 fn expand(path: &Path) -> Result<Vec<PathBuf>> {
-    let real = fs_err::canonicalize(path).map_err(|error| Error::usage(error.to_string()))?;
+    disk::named(path)?;
+    let real = fs_err::canonicalize(path)?;
     if !real.is_dir() {
         return Ok(vec![real]);
     }
     let mut files = inspect::files_under(&real);
     files.retain(|file| Scan::of(file).is_ok_and(|scan| !scan.uses.is_empty()));
     if files.is_empty() {
-        return Err(Error::usage(format!("the folder {} holds no program or library that uses CUDA", path.display())));
+        return Err(Error::usage(format!("nothing in the folder {} loads a CUDA library", path.display()))
+            .hint("A program whose cudart is linked in needs no rpath, unless it also uses cuBLAS or the like."));
     }
     Ok(files)
 }
@@ -106,10 +108,7 @@ fn plan(process: &Process, path: PathBuf, root: &Path, arch: Arch, relative: boo
         elf::needs_of(&path).ok_or_else(|| inspect::not_a_program(&path).hint("`cudapin run` starts any program."))?;
     let refuse = |why: &str| Error::usage(format!("{file} wasn't changed: {why}"));
     let in_prefix = path.ancestors().any(|folder| folder.join(crate::prefix::MARKER).exists());
-    if in_prefix
-        || inspect::is_nvidias(&path)
-        || needs.soname.as_ref().is_some_and(|name| inspect::is_nvidias(Path::new(name)))
-    {
+    if in_prefix || inspect::is_nvidias(&path) {
         return Err(
             refuse("it is part of CUDA, and NVIDIA's licence doesn't allow that").hint("Give your own program.")
         );

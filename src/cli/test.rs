@@ -10,7 +10,7 @@ use crate::activate::Environment;
 use crate::error::{Error, Exit, Result};
 use crate::prefix::State;
 use crate::smoke::{self, GpuStages, Report, StageName, Subject, Verdict};
-use crate::{host, image, slurm, ui};
+use crate::{disk, host, image, slurm, ui};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,7 +61,7 @@ fn test_cluster(context: &Context, args: &Args) -> Result<Exit> {
     let prefix = context.prefix(&project);
     // There is no point in queueing for what isn't there.
     if let Some(image) = &args.image {
-        fs_err::metadata(context.process.absolute(image)).map_err(|error| Error::usage(error.to_string()))?;
+        disk::named(&context.process.absolute(image))?;
     } else if prefix.state() != State::Foreign {
         context.installed(&prefix)?;
     }
@@ -75,7 +75,7 @@ fn test_cluster(context: &Context, args: &Args) -> Result<Exit> {
 
 /// Runs the cudapin inside. `apptainer test` would pass on an image that has no test at all.
 fn test_image(context: &Context, args: &Args, path: &Path) -> Result<Exit> {
-    fs_err::metadata(path).map_err(|error| Error::usage(error.to_string()))?;
+    disk::named(path)?;
     let limit = args.timeout.limit(context)?.as_secs_f64().to_string();
     let flags = [(args.no_gpu, "--no-gpu"), (args.json, "--json")]
         .into_iter()

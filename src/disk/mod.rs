@@ -16,6 +16,8 @@ pub use lease::Lease;
 pub use scratch::{Scratch, abandoned_in, clean_up_on_signal, live_in, settle, sweep, uninterrupted};
 pub use volume::{Tally, Volume};
 
+use crate::error::Error;
+
 /// Closes a file and reports the result. NFS tells of a full disk or quota only here.
 pub fn close(file: fs_err::File) -> io::Result<()> {
     let (file, path) = file.into_parts();
@@ -132,4 +134,14 @@ pub fn relative(from: &Path, to: &Path) -> PathBuf {
 
 pub fn is_another_users(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| metadata.uid() != rustix::process::geteuid().as_raw())
+}
+
+/// Looks at a path that the user gave.
+pub fn named(path: &Path) -> Result<std::fs::Metadata, Error> {
+    std::fs::metadata(path).map_err(|error| {
+        Error::usage(match error.kind() {
+            io::ErrorKind::NotFound => format!("{} doesn't exist", path.display()),
+            _ => format!("{} can't be read: {error}", path.display()),
+        })
+    })
 }

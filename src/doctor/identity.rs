@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::Finding;
+use super::{Finding, Severity};
 use crate::catalog::Catalog;
 use crate::disk;
 use crate::host::Reading;
-use crate::model::{Component, CudaVersion, Kind, Source, Target, Version, split_library, split_wheel_project};
+use crate::model::{
+    Capability, Component, CudaVersion, Gpu, Kind, Source, Target, Version, split_library, split_wheel_project,
+};
 use crate::prefix::Manifest;
 use crate::resolve::{driver_fit, gpu_obstacle};
 
@@ -66,7 +68,7 @@ impl Identity {
     }
 
     /// Why the machine's driver or GPUs can't run it, if they can't.
-    pub fn check_fit(&self, catalog: &Catalog, machine: &Reading) -> Vec<Finding> {
+    fn check_fit(&self, catalog: &Catalog, machine: &Reading) -> Vec<Finding> {
         let major_only = ["cudart", "cublas", "nvrtc"]
             .contains(&self.component.name())
             .then(|| CudaVersion { major: self.version.major(), minor: 0 });
@@ -88,16 +90,47 @@ impl Identity {
             )),
             Ok(_) => None,
         };
-        let obstacles = machine
-            .gpus
-            .iter()
-            .filter_map(|gpu| gpu_obstacle(series, gpu))
-            .filter(|obstacle| known.is_some() || obstacle.is_dropped_gpu());
-        let by_gpu = obstacles.map(|obstacle| {
-            Finding::error("gpu-unsupported", &at, format!("The CUDA of {self} {obstacle}."), USE_OURS)
+        let is_dropped = |gpu: &Gpu| gpu_obstacle(series, gpu).is_some_and(|obstacle| obstacle.is_dropped_gpu());
+        let by_gpu =
+            gpu_fault(series, &machine.gpus).filter(|_| known.is_some() || machine.gpus.iter().any(is_dropped));
+        let by_gpu = by_gpu.map(|(obstacle, fatal)| {
+            Finding::error("gpu-unsupported", &at, format!("The CUDA of {self} {obstacle}."), USE_OURS).fatal_if(fatal)
         });
-        by_driver.into_iter().chain(by_gpu.take(1)).collect()
+        by_driver.into_iter().chain(by_gpu).collect()
     }
+}
+
+/// Why a release can't run one of these GPUs, and whether that leaves none. One old card may only drive a display.
+pub fn gpu_fault(series: CudaVersion, gpus: &[Gpu]) -> Option<(String, bool)> {
+    // Code for sm_80 also runs on an sm_89 that came out later.
+    let first_of_major =
+        |gpu: &Gpu| Gpu { name: None, capability: gpu.capability.map(|own| Capability { minor: 0, ..own }) };
+    let faults = gpus
+        .iter()
+        .filter_map(|gpu| gpu_obstacle(series, gpu).filter(|_| gpu_obstacle(series, &first_of_major(gpu)).is_some()));
+    let faults: Vec<_> = faults.collect();
+    Some((faults.first()?.to_string(), faults.len() == gpus.len()))
+}
+
+/// One finding of each code for a set of libraries. A major version that fits makes those of the others mere warnings.
+pub fn check_fit(catalog: &Catalog, libraries: &[&Identity], machine: &Reading) -> Vec<Finding> {
+    let fits = |library: &&Identity| {
+        library.check_fit(catalog, machine).iter().all(|finding| finding.severity != Severity::Error)
+    };
+    let mut findings = Vec::<Finding>::new();
+    for library in libraries {
+        let has_stand_in = libraries.iter().filter(|other| other.component == library.component).any(fits);
+        for finding in library.check_fit(catalog, machine) {
+            let fatal = finding.severity == Severity::Error && !has_stand_in;
+            if !findings
+                .iter()
+                .any(|earlier| earlier.code == finding.code && (!fatal || earlier.severity == Severity::Error))
+            {
+                findings.push(finding.fatal_if(fatal));
+            }
+        }
+    }
+    findings
 }
 
 fn in_prefix(file: &Path, component: Component) -> Option<Version> {
@@ -153,9 +186,7 @@ pub fn check_agreement(catalog: &Catalog, libraries: &[Identity]) -> Vec<Finding
             );
             // One finding for each pair of folders is enough.
             if let Some(fatal) = fatal.filter(|fatal| {
-                !findings
-                    .iter()
-                    .any(|earlier| earlier.at == folders && (!fatal || earlier.severity == super::Severity::Error))
+                !findings.iter().any(|earlier| earlier.at == folders && (!fatal || earlier.severity == Severity::Error))
             }) {
                 let fix = format!("Keep one CUDA on the library path. {USE_OURS}");
                 findings.push(

@@ -53,7 +53,11 @@ pub fn check(patient: &Patient<'_>, probe: &Probe, system: &HostSystem, report: 
             why: Some(route.to_string()),
         });
     }
-    let identities: Vec<Identity> = versioned().filter_map(|(_, (path, _))| Identity::of(path)).collect();
+    // Each release's builtins have a name of their own, and NVRTC asks only for its own.
+    let identities: Vec<Identity> = versioned()
+        .filter(|(name, _)| !name.contains("builtins"))
+        .filter_map(|(_, (path, _))| Identity::of(path))
+        .collect();
     let is_main = |library: &&Identity| {
         split_library(&library.path.file_name().unwrap_or_default().to_string_lossy()).map(|(name, _)| name)
             == library.component.main_library()
@@ -74,12 +78,12 @@ pub fn check(patient: &Patient<'_>, probe: &Probe, system: &HostSystem, report: 
     }
 
     report.findings.extend(identity::check_agreement(patient.catalog, &identities));
-    let mut unfit: Vec<Finding> =
-        mains.iter().flat_map(|library| library.check_fit(patient.catalog, &probe.reading)).collect();
     // The prefix's own check covers its libraries, and knows of a forward-compatibility driver.
-    unfit.retain(|finding| patient.prefix.is_none_or(|prefix| !Path::new(&finding.at).starts_with(prefix.path())));
-    unfit.sort_by_key(|finding| finding.code);
-    unfit.dedup_by_key(|finding| finding.code);
+    let others = mains
+        .iter()
+        .copied()
+        .filter(|library| patient.prefix.is_none_or(|prefix| !library.path.starts_with(prefix.path())));
+    let unfit = identity::check_fit(patient.catalog, &others.collect::<Vec<_>>(), &probe.reading);
     // With `cudapin run`, another CUDA's faults stop nothing.
     report.findings.extend(
         unfit.into_iter().map(|finding| if patient.installed.is_some() { finding.fatal_if(false) } else { finding }),

@@ -1,5 +1,6 @@
 //! Finding why CUDA fails. Each check only reads, and returns its own findings, so that none can hide another.
 
+mod code;
 mod driver;
 mod finding;
 mod identity;
@@ -20,7 +21,7 @@ pub use python::warnings_for;
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::host::{self, HostSystem, Probe};
-use crate::model::{Capability, Gpu, Target};
+use crate::model::{Gpu, Target};
 use crate::prefix::{Installed, Prefix};
 use crate::process::Process;
 use crate::project::Lock;
@@ -80,12 +81,6 @@ impl Patient<'_> {
 
     pub fn examine_process(&self, pid: u32) -> Result<Report> {
         running::check(self, pid).map(Report::sorted)
-    }
-
-    /// Those of this machine, of the lock, and of the flags.
-    fn capabilities(&self, probe: &Probe) -> Vec<Capability> {
-        let targets = self.lock.iter().flat_map(|lock| &lock.targets).flat_map(|target| &target.gpus);
-        text::unique(probe.reading.gpus.iter().chain(targets).chain(self.gpus).filter_map(|gpu| gpu.capability))
     }
 
     /// Whether the project's prefix has a library of this name.

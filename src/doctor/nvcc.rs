@@ -1,13 +1,17 @@
 //! The nvcc that a build would use, against the driver, the GPUs, the prefix and the host's compiler.
 
-use super::{Finding, Patient, Report};
+use std::path::Path;
+
+use super::{Finding, Patient, Report, identity};
 use crate::catalog::HARDWARE;
 use crate::host::{self, Probe, compiler};
 use crate::model::Target;
-use crate::resolve::{driver_fit, gpu_obstacle};
+use crate::resolve::driver_fit;
 use crate::smoke;
 
-const GET_OURS: &str = "`cudapin install --with nvcc` brings one that fits, and `cudapin run` puts it first.";
+/// The nvcc that Debian and Ubuntu package takes this, which picks a GCC that fits.
+const DEBIANS_COMPILER: &str = "/usr/lib/nvidia-cuda-toolkit/bin/g++";
+const GET_OURS: &str = "Add nvcc to `cudapin install --with`, which brings one that fits. `cudapin run` puts it first.";
 
 pub fn check(patient: &Patient<'_>, Probe { reading, .. }: &Probe, report: &mut Report) {
     let process = patient.process;
@@ -47,10 +51,10 @@ pub fn check(patient: &Patient<'_>, Probe { reading, .. }: &Probe, report: &mut 
                 GET_OURS,
             )),
         });
-        let obstacle = reading.gpus.iter().find_map(|gpu| gpu_obstacle(cuda, gpu));
-        findings.extend(
-            obstacle.map(|obstacle| Finding::error("nvcc-gpu", &at, format!("nvcc {cuda} {obstacle}."), GET_OURS)),
-        );
+        let fault = identity::gpu_fault(cuda, &reading.gpus);
+        findings.extend(fault.map(|(obstacle, fatal)| {
+            Finding::error("nvcc-gpu", &at, format!("nvcc {cuda} {obstacle}."), GET_OURS).fatal_if(fatal)
+        }));
         findings.extend(selection.filter(|selection| selection.cuda.series != cuda).map(|selection| {
             Finding::warning(
                 "nvcc-other-release",
@@ -78,6 +82,11 @@ pub fn check(patient: &Patient<'_>, Probe { reading, .. }: &Probe, report: &mut 
         ));
     }
     let real = nvcc.canonicalize().unwrap_or_else(|_| nvcc.clone());
+    let has_debians =
+        Path::new(DEBIANS_COMPILER).exists() && (real.starts_with("/usr/bin") || real.starts_with("/usr/lib"));
+    if has_debians || compiler::other_makers(process).is_some() {
+        return;
+    }
     match compiler::choose_gcc(process, real.ancestors().nth(2).unwrap_or(&real), cuda) {
         // A GPU node may well have no compiler, and need none.
         Err(problem) => findings.push(

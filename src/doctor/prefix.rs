@@ -42,8 +42,7 @@ pub fn check(patient: &Patient<'_>, Probe { reading, .. }: &Probe, report: &mut 
     }
     let current = patient.lock.filter(|lock| lock.selection(lock.install_arch()) == *selection);
     if let Some(lock) = patient.lock.filter(|_| current.is_none()) {
-        let message =
-            format!("The prefix (CUDA {}) isn't what the lock (CUDA {}) describes.", selection.cuda, lock.cuda);
+        let message = selection.differs_from(&lock.selection(lock.install_arch()));
         findings.push(Finding::warning("prefix-outdated", &at, message, "Run `cudapin install`."));
     }
     let (promised, driver) = (current.map(|lock| lock.compatibility), (reading.driver.as_ref(), reading.cuda));

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::identity::{self, Identity};
 use super::libraries::{self, Visible};
-use super::{Finding, Patient, Report, Sighting, python};
+use super::{Finding, Patient, Report, Sighting, code, python};
 use crate::activate::is_stubs;
 use crate::elf;
 use crate::elf::loader::Object;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::{self, HostSystem, Probe};
 use crate::inspect::{self, Library, Resolved, Scan};
 use crate::model::{Component, major_of, split_library};
@@ -32,7 +32,7 @@ pub fn check(
     path: &Path,
     report: &mut Report,
 ) -> Result<()> {
-    fs_err::metadata(path).map_err(|error| Error::usage(error.to_string()))?;
+    crate::disk::named(path)?;
     let sites = python::sites(path);
     report.findings.extend(sites.iter().flat_map(|site| python::check(patient.process, site)));
     let above = path.ancestors().skip(1).filter(|folder| folder.ends_with("site-packages")).map(Path::to_owned);
@@ -87,13 +87,11 @@ impl Checker<'_> {
         let identities: Vec<Identity> =
             resolved.loader.loaded().filter_map(|found| Identity::of(&found.path)).collect();
         report.findings.extend(identity::check_agreement(self.patient.catalog, &identities));
-        let mut unfit: Vec<Finding> = identities
-            .iter()
-            .flat_map(|library| library.check_fit(self.patient.catalog, &self.probe.reading))
-            .collect();
-        unfit.sort_by_key(|finding| finding.code);
-        unfit.dedup_by_key(|finding| finding.code);
-        report.findings.extend(unfit);
+        report.findings.extend(identity::check_fit(
+            self.patient.catalog,
+            &Vec::from_iter(&identities),
+            &self.probe.reading,
+        ));
         report.findings.extend(missing_symbols(resolved));
         let glibc = host::glibc();
         let too_new = resolved
@@ -110,20 +108,7 @@ impl Checker<'_> {
         }));
 
         for (path, scan) in resolved.scans.iter().filter(|(_, scan)| !scan.gpu_code.is_empty()) {
-            let (has, lacks): (Vec<_>, Vec<_>) =
-                self.patient.capabilities(self.probe).into_iter().partition(|gpu| scan.gpu_code.runs_on(*gpu));
-            let [has, lacks] = [has, lacks].map(|gpus| text::join(gpus.into_iter().map(|gpu| gpu.sm()), " and "));
-            let verdict = if has.is_empty() { String::new() } else { format!(". It runs on {has}") };
-            report.lines.push(format!("GPU code in {}: {}{verdict}", process.show(path), scan.gpu_code));
-            if !lacks.is_empty() {
-                let fix = "Build it again under `cudapin run`, which sets CUDAARCHS from the lock's GPUs, or get a build for that GPU.";
-                report.findings.push(Finding::error(
-                    "no-code-for-gpu",
-                    path.display(),
-                    format!("It has no code for {lacks} (error 209), only {}.", scan.gpu_code),
-                    fix,
-                ));
-            }
+            code::check(self.patient, self.probe, path, &scan.gpu_code, report);
         }
     }
 
@@ -157,16 +142,20 @@ impl Checker<'_> {
         let Some(found) = found else {
             // The driver has checks of its own.
             component.as_ref()?;
-            return Some(self.missing(name, &asker.path, !opened || inspect::is_nvidias(&asker.path), use_prefix));
+            return self.missing(name, &asker.path, !opened || inspect::is_nvidias(&asker.path), use_prefix);
         };
         let (at, route) = (found.path.display(), &found.route);
         if found.path.parent().is_some_and(is_stubs) {
-            let code = if component.is_some() { "library-stub" } else { "driver-stub" };
-            let fix = format!("Take that folder off the path. In an rpath, `cudapin rpath {shown}` does it.");
-            // The driver's own check has named a stub that is on the library path.
-            let is_known = component.is_none() && matches!(route, elf::loader::Route::LibraryPath(_));
-            return (!is_known)
-                .then(|| Finding::error(code, at, format!("{name} is a link stub, found through {route}."), fix));
+            let (message, fix) = (
+                format!("{name} is a link stub, found through {route}."),
+                format!("Take that folder off the path. In an rpath, `cudapin rpath {shown}` does it."),
+            );
+            return match (component, route) {
+                (Some(_), _) => Some(Finding::error("library-stub", at, message, fix)),
+                // The driver's own check has named that one.
+                (None, elf::loader::Route::LibraryPath(_)) => None,
+                (None, _) => Some(Finding::error("driver-stub", at, message, fix)),
+            };
         }
         if let Some(soname) = found
             .needs
@@ -202,7 +191,7 @@ impl Checker<'_> {
         ))
     }
 
-    fn missing(&self, name: &str, asker: &Path, is_needed: bool, use_prefix: String) -> Finding {
+    fn missing(&self, name: &str, asker: &Path, is_needed: bool, use_prefix: String) -> Option<Finding> {
         let stem = |name: &str| split_library(name).map(|(stem, _)| stem.to_owned());
         let in_wheel = |wanted: &dyn Fn(&str) -> bool| {
             self.wheels
@@ -215,12 +204,18 @@ impl Checker<'_> {
                 "It needs {name}, which is in {}, where it doesn't look. It works only if Python has loaded that first.",
                 wheel.display()
             );
-            return Finding::warning(
-                "wheel-off-path",
-                asker.display(),
-                message,
-                format!("Import torch first, or put {} on LD_LIBRARY_PATH.", wheel.parent().unwrap_or(wheel).display()),
-            );
+            // A package that opens a library by name has usually loaded it by then.
+            return is_needed.then(|| {
+                Finding::warning(
+                    "wheel-off-path",
+                    asker.display(),
+                    message,
+                    format!(
+                        "Import torch first, or put {} on LD_LIBRARY_PATH.",
+                        wheel.parent().unwrap_or(wheel).display()
+                    ),
+                )
+            });
         }
         let is_other_major = |other: &str| stem(other) == stem(name) && major_of(other).is_some();
         let on_path = self
@@ -260,7 +255,7 @@ impl Checker<'_> {
         // Without cuBLAS or cuDNN a program falls back to the CPU. Without the others it usually does less.
         let is_central = Component::of_library(name)
             .is_some_and(|component| ["cudart", "cublas", "cudnn"].contains(&component.name()));
-        Finding::error("library-missing", asker.display(), message, fix).fatal_if(is_needed || is_central)
+        Some(Finding::error("library-missing", asker.display(), message, fix).fatal_if(is_needed || is_central))
     }
 }
 

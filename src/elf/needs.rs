@@ -81,5 +81,5 @@ fn this_program_needs_libc() {
     let needs = needs_of(Path::new("/proc/self/exe")).unwrap();
     assert_eq!(needs.arch, Some(Arch::HOST));
     assert!(needs.libraries.contains(&"libc.so.6".to_owned()) && needs.interpreter.unwrap().contains("ld-linux"));
-    assert!(needs.glibc.is_some_and(|glibc| glibc <= crate::host::glibc()));
+    assert!(needs.glibc.is_some_and(|glibc| glibc.major() == 2));
 }

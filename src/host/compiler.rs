@@ -57,16 +57,23 @@ pub fn accepted(root: &Path, cuda: CudaVersion) -> RangeInclusive<u32> {
     *known.start()..=stated.unwrap_or(*known.end())
 }
 
+/// A compiler such as clang that the user has chosen for nvcc. It's theirs to judge.
+pub fn other_makers(process: &Process) -> Option<PathBuf> {
+    let named = ["CUDAHOSTCXX", "NVCC_CCBIN"].into_iter().find_map(|name| process.which(process.raw(name)?))?;
+    let name = named.file_name()?.to_string_lossy();
+    ["clang", "nvc++", "icp"].iter().any(|maker| name.contains(maker)).then_some(named.clone())
+}
+
 /// A compiler that this nvcc can build with here. The error says why there is none, and what to do.
 pub fn choose(process: &Process, root: &Path, cuda: CudaVersion) -> Result<Choice, String> {
     let glibc = super::glibc();
     if HARDWARE.header_clash(cuda, &glibc).is_some() {
         return Err(format!(
-            "nvcc {cuda} can't compile with the headers of this machine's glibc {glibc}. `cudapin install --with gcc` brings older ones"
+            "nvcc {cuda} can't compile with the headers of this machine's glibc {glibc}. `cudapin install --with nvcc,gcc` brings older ones"
         ));
     }
     choose_gcc(process, root, cuda)
-        .map_err(|problem| format!("{problem}. `cudapin install --with gcc` brings one that fits"))
+        .map_err(|problem| format!("{problem}. `cudapin install --with nvcc,gcc` brings one that fits"))
 }
 
 /// The one that the user's variables name, else the default, else the newest that fits.

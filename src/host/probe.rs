@@ -209,7 +209,8 @@ fn ask(api: Api, process: &Process, limit: Duration) -> Asked {
         }
     };
     let answers: Vec<Answer> = outcome.messages().collect();
-    ui::detail(format_args!("{api}: {:?}", answers.last()));
+    let said = answers.last().and_then(|answer| serde_json::to_string(answer).ok());
+    ui::detail(format_args!("{api}: {}", said.as_deref().unwrap_or("not found")));
     let file = answers.last().map_or(&soname, |answer| &answer.file);
     let trouble = (outcome.ending != Ending::Exited(0))
         .then(|| format!("{file} {}. This node's driver may be stuck: tell an admin.", outcome.ending));

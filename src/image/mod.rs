@@ -4,8 +4,10 @@
 //! base + prefix tree + the user's files -> Files -> launch scripts or settings -> a writer
 //! ```
 
+mod additions;
 mod assemble;
 pub mod base;
+mod checks;
 mod files;
 mod launch;
 mod loader;
@@ -13,7 +15,8 @@ mod output;
 mod sbom;
 mod write;
 
-pub use assemble::{Additions, Image, Parts};
+pub use additions::Additions;
+pub use assemble::{Image, Parts};
 pub use files::Data;
 pub use output::{Format, Output};
 pub use sbom::sbom;

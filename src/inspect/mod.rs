@@ -44,10 +44,39 @@ pub struct Inspection {
     pub reasons: Vec<Reason>,
 }
 
-/// NVIDIA's own libraries name others that they seldom open, and what they do need comes with their component.
+/// The rest of NVIDIA's files that are found beside programs.
+const OTHERS: [&str; 15] = [
+    "libnvblas",
+    "libnvvm",
+    "libnvperf_host",
+    "libnvperf_target",
+    "libnvshmem_host",
+    "libnvfatbin",
+    "libcheckpoint",
+    "libpcsamplingutil",
+    "nvcc",
+    "nvlink",
+    "ptxas",
+    "cicc",
+    "fatbinary",
+    "cuobjdump",
+    "nvdisasm",
+];
+
+/// These are never changed. They aren't searched for needs either: they name libraries that they seldom open, and
+/// what they do need comes with their component.
 pub fn is_nvidias(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    Component::of_library(&name).is_some() || is_driver_library(&name) || is_not_offered(&name)
+    let is_theirs = |name: &str| {
+        // A wheel's copy has a hash in its name, after a dot or a dash.
+        let stem = name.split(['.', '-']).next().unwrap_or_default();
+        Component::of_library(&format!("{stem}.so")).is_some()
+            || OTHERS.contains(&stem)
+            || is_driver_library(name)
+            || is_not_offered(name)
+    };
+    is_theirs(&path.file_name().unwrap_or_default().to_string_lossy())
+        || path.to_string_lossy().contains("-packages/nvidia/")
+        || elf::needs_of(path).and_then(|needs| needs.soname).is_some_and(|soname| is_theirs(&soname))
 }
 
 fn is_not_offered(name: &str) -> bool {
@@ -90,9 +119,8 @@ pub fn inspect(process: &Process, path: &Path) -> Result<Inspection> {
     let files = if path.is_dir() {
         files_under(path)
     } else {
-        fs_err::metadata(path)
-            .and_then(|metadata| metadata.is_file().then(|| fs_err::File::open(path)).transpose())
-            .map_err(|error| Error::usage(error.to_string()))?;
+        let opened = disk::named(path)?.is_file().then(|| fs_err::File::open(path));
+        opened.transpose().map_err(|error| Error::usage(error.to_string()))?;
         let system = HostSystem::new(process);
         let loader = system.load(path).ok_or_else(|| not_a_program(path))?;
         let own =
@@ -110,14 +138,15 @@ pub fn inspect(process: &Process, path: &Path) -> Result<Inspection> {
     }
     if reasons.is_empty() && !uses_driver {
         let error = Error::usage(format!("{} names no CUDA library, so it may be a build for the CPU", path.display()));
-        return Err(if path.is_dir() {
-            error
-        } else {
-            error.hint("If it loads its GPU code as a plug-in, give the folder that holds both.")
-        });
+        return Err(
+            error.hint("If its GPU code is in a plug-in, or in a wheel's `.libs`, give the folder that holds both.")
+        );
     }
     if reasons.is_empty() {
-        ui::note(format_args!("{} needs only the driver: the rest of its CUDA is linked in.", process.show(path)));
+        ui::note(format_args!(
+            "{} needs only the driver: the rest of its CUDA is linked in. `cudapin doctor` on it says whether that fits.",
+            process.show(path)
+        ));
     }
     Ok(Inspection {
         consumer: Consumer { name: name_of(path), components: agree(&reasons)?, ..Consumer::default() },

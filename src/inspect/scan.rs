@@ -12,7 +12,7 @@ use crate::elf::{self, GpuCode, Needs};
 use crate::model::{Component, is_name_of, named_enum};
 
 const DRIVER: &str = "libcuda.so";
-const PTX_TARGET: &str = ".target sm_";
+const PTX_LINES: [&str; 2] = [".target sm_", ".version "];
 const CHUNK: u64 = 4 << 20;
 /// Longer than anything that is looked for, so that each is whole in some chunk.
 const OVERLAP: usize = 128;
@@ -41,7 +41,7 @@ pub struct Scan {
 static WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let own = Component::libraries()
         .flat_map(|component| component.definition().symbols.iter().chain(&component.definition().libraries));
-    let words = own.map(|word| word.trim_end_matches('*')).chain([DRIVER, PTX_TARGET]);
+    let words = own.map(|word| word.trim_end_matches('*')).chain([DRIVER]).chain(PTX_LINES);
     AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(words).expect("a few short words")
 });
 
@@ -56,8 +56,8 @@ impl Scan {
             let how = if needs.libraries.contains(word) { How::Linked } else { How::Opened };
             if let Some(component) = Component::of_library(word) {
                 names.entry((component, how)).or_default().insert(word.clone());
-            } else if let Some(target) = word.strip_prefix(".target ") {
-                gpu_code.add_ptx(target);
+            } else if word.starts_with('.') {
+                gpu_code.add_ptx_line(word);
             } else {
                 uses_driver |= is_name_of("libcuda", word);
                 let has_symbol = |component: &Component| {

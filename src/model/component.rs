@@ -180,6 +180,14 @@ impl FromStr for Component {
     fn from_str(name: &str) -> Result<Self, String> {
         let offered: Vec<Self> = Self::offered().collect();
         let names: Vec<&str> = offered.iter().map(|component| component.name()).collect();
+        let holder = match name.to_lowercase().as_str() {
+            "thrust" | "cub" | "cccl" | "cudart-static" | "stubs" => Some("headers"),
+            "g++" | "gxx" | "sysroot" => Some("gcc"),
+            _ => None,
+        };
+        if let Some(holder) = holder {
+            return Err(format!("`{name}` is part of the component `{holder}`, so name that"));
+        }
         text::choose("component", name, &names).map(|index| offered[index])
     }
 }

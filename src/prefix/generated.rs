@@ -9,7 +9,10 @@ use crate::elf;
 use crate::model::{Kind, Selection, Source};
 use crate::store::Entry;
 
-pub const STUB: &str = "lib/stubs/libcuda.so";
+const STUB: &str = "lib/stubs/libcuda.so";
+/// Has the stub under its soname, which the linker looks for when a library that it's given needs the driver. That
+/// can't go beside the stub, because CMake puts the stub's folder on a program's rpath.
+pub const SONAME_STUBS: &str = "lib/soname/stubs";
 
 /// nvcc reads this from beside itself. The name of every variable is NVIDIA's.
 const NVCC_PROFILE: &str = r#"TOP = $(_HERE_)/..
@@ -17,7 +20,7 @@ CICC_PATH = $(TOP)/nvvm/bin
 NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
 PATH += $(CICC_PATH):$(_HERE_):
 INCLUDES += "-I$(TOP)/include" $(_SPACE_)
-LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib/stubs" "-L$(TOP)/lib"
+LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib/stubs" "-L$(TOP)/lib" -Xlinker "-rpath-link=$(TOP)/lib/soname/stubs"
 "#;
 const CCCL_INCLUDES: &str = "SYSTEM_INCLUDES += \"-isystem\" \"$(TOP)/include/cccl\" $(_SPACE_)\n";
 
@@ -38,19 +41,14 @@ impl Generated {
             if !paths(entries).any(|path| path == STUB) {
                 this.file(STUB, elf::driver_stub(selection.arch(), &driver_headers(entries)?));
             }
-            // The linker looks for this name when a library that it's given needs the driver.
-            this.link(&format!("{STUB}.1"), "libcuda.so");
+            this.link(&format!("{SONAME_STUBS}/libcuda.so.1"), "../../stubs/libcuda.so");
             this.add_pkg_config(selection, has_cccl_folder);
         }
         if selection.has("nvcc") {
             this.file("bin/nvcc.profile", [NVCC_PROFILE, if has_cccl_folder { CCCL_INCLUDES } else { "" }].concat());
         }
         if selection.has("gcc") {
-            let tools =
-                [("gcc", "gcc"), ("cc", "gcc"), ("g++", "g++"), ("c++", "g++"), ("ar", "ar"), ("ranlib", "ranlib")];
-            for (name, tool) in tools {
-                this.link(&format!("gcc/bin/{name}"), &format!("{}-conda-linux-gnu-{tool}", selection.arch()));
-            }
+            this.add_compiler_names(selection, entries);
         }
         Ok(this)
     }
@@ -61,6 +59,22 @@ impl Generated {
 
     fn link(&mut self, path: &str, target: &str) {
         self.links.insert(path.to_owned(), target.to_owned());
+    }
+
+    fn add_compiler_names(&mut self, selection: &Selection, entries: &[Entry]) {
+        let triple = format!("{}-conda-linux-gnu", selection.arch());
+        let tools = [("gcc", "gcc"), ("cc", "gcc"), ("g++", "g++"), ("c++", "g++"), ("ar", "ar"), ("ranlib", "ranlib")];
+        for (name, tool) in tools {
+            self.link(&format!("gcc/bin/{name}"), &format!("{triple}-{tool}"));
+        }
+        self.link(&format!("gcc/{triple}/lib/libgomp.so"), "../../../lib/libgomp.so");
+        // For what a CUDA library needs in turn, this linker looks only in the sysroot.
+        for soname in ["libstdc++.so.6", "libgcc_s.so.1"] {
+            let is_it = |path: &&str| path.rsplit('/').next().is_some_and(|name| name.starts_with(soname));
+            if let Some(path) = paths(entries).find(is_it) {
+                self.link(&format!("gcc/{triple}/sysroot/lib64/{soname}"), &format!("../../../../{path}"));
+            }
+        }
     }
 
     /// NVIDIA's own are named like `cublas-12.4.pc`, so each has that name too.

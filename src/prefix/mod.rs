@@ -18,6 +18,7 @@ mod verify;
 use std::path::{Path, PathBuf};
 
 pub use fill::{Filler, Needs};
+pub use generated::SONAME_STUBS;
 pub use manifest::Manifest;
 pub use tree::{Item, Tree};
 pub use verify::Finding;

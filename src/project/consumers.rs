@@ -45,7 +45,8 @@ pub fn settle(settings: &Settings<'_>, request: &mut Request) -> Result<Vec<Reas
             let presets = || PRESETS.iter().map(|preset| preset.name.as_str());
             let guess = text::did_you_mean(text::nearest(text, presets()));
             return Err(Error::usage(format!("for: `{text}` is neither a preset nor a file or folder{guess}"))
-                .hint(format!("The presets are {}.", text::join(presets(), ", "))));
+                .hint(format!("The presets are {}.", text::join(presets(), ", ")))
+                .hint("Name a program only once it's built."));
         }
     }
     consumers.sort_by(|a, b| a.name.cmp(&b.name));
@@ -60,7 +61,7 @@ pub fn describe(consumers: &[Consumer]) -> String {
             .components
             .iter()
             .map(|(component, majors)| format!("{component} {}", text::join(majors, " or ")).trim_end().to_owned());
-        format!("{} ({})", consumer.name, text::join(components, ", "))
+        format!("{} ({})", consumer.name, text::join(components, ", ")).trim_end_matches(" ()").to_owned()
     };
-    text::join(consumers.iter().map(one), ", ")
+    if consumers.is_empty() { "none".to_owned() } else { text::join(consumers.iter().map(one), ", ") }
 }

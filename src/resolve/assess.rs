@@ -54,10 +54,10 @@ impl Assessment {
         }
         this.obstacles
             .extend(targets.iter().flat_map(|target| &target.gpus).filter_map(|gpu| gpu_obstacle(series, gpu)));
-        // A program that is linked to one major version is linked to it for every library.
-        let first_major = lacking.iter().find(|obstacle| matches!(obstacle, Obstacle::Major { .. })).cloned();
-        lacking
-            .retain(|obstacle| !matches!(obstacle, Obstacle::Major { .. }) || Some(obstacle) == first_major.as_ref());
+        // A program that is linked to one major version is linked to it for every library of the release.
+        let is_major = |obstacle: &Obstacle| matches!(obstacle, Obstacle::Major { component, .. } if component.kind() == Kind::Release);
+        let first_major = lacking.iter().find(|obstacle| is_major(obstacle)).cloned();
+        lacking.retain(|obstacle| !is_major(obstacle) || Some(obstacle) == first_major.as_ref());
         this.obstacles.extend(lacking);
         // One glibc is enough to name: the newest that is needed.
         let glibc_of = |obstacle: &Obstacle| obstacle.glibc_needed().cloned();
@@ -93,7 +93,7 @@ impl Assessment {
             ([], None) if self.is_forward() => "fits under forward compatibility".to_owned(),
             ([], None) => "fits".to_owned(),
             ([], Some(driver)) => format!("minor compatibility only: newer than {driver}"),
-            (obstacles, _) => text::join(obstacles, "; "),
+            (obstacles, _) => Obstacle::describe(obstacles, "; "),
         }
     }
 }

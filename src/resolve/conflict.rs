@@ -3,7 +3,7 @@
 use super::{Assessment, Obstacle, assess_all, best_fits};
 use crate::catalog::{Catalog, HARDWARE, is_consumer_card, is_jetson};
 use crate::error::{Error, Result};
-use crate::model::{Compat, CudaRange, Gpu, ReleaseVersion, Request, Source, Target};
+use crate::model::{Compat, Component, CudaRange, Gpu, ReleaseVersion, Request, Source, Target};
 use crate::util::text;
 
 /// Refuses `--compat forward` for the machines on which no release could use it.
@@ -43,7 +43,7 @@ pub fn explain(catalog: &Catalog, request: &Request, targets: &[Target], all: &[
     let unrestricted = would_take(&Request { cuda: None, ..request.clone() }, targets);
     let asked_for =
         all.iter().filter(|assessment| request.cuda.as_ref().is_none_or(|range| range.contains(assessment.cuda)));
-    let Some(nearest) = asked_for.min_by_key(|assessment| distance(assessment)) else {
+    let Some(nearest) = asked_for.min_by_key(|assessment| distance(assessment, request)) else {
         return match &request.cuda {
             Some(range) => no_such_release(range, all),
             None => {
@@ -52,17 +52,19 @@ pub fn explain(catalog: &Catalog, request: &Request, targets: &[Target], all: &[
         };
     };
     let scope = request.cuda.as_ref().map(|range| format!(" matching {range}")).unwrap_or_default();
-    let obstacles = text::join(&nearest.obstacles, ", and ");
+    let obstacles = Obstacle::describe(&nearest.obstacles, ", and ");
     let mut error = Error::failed(format!("no CUDA release{scope} fits. The nearest, {}, {obstacles}", nearest.cuda));
 
-    let mut majors = all.iter().flat_map(|assessment| &assessment.obstacles);
-    if let Some(Obstacle::Major { component, consumer, needs, .. }) =
-        majors.find(|obstacle| matches!(obstacle, Obstacle::Major { .. }))
-    {
-        error = error.hint(format!(
-            "{consumer} needs {component} {}. A build of it for another CUDA would change that.",
-            text::join(needs, " or ")
-        ));
+    let held = request.consumers.iter().filter_map(|consumer| {
+        all.iter().flat_map(|assessment| &assessment.obstacles).find_map(|obstacle| match obstacle {
+            Obstacle::Major { component, consumer: name, needs, .. } if *name == consumer.name => {
+                Some(format!("{name} needs {component} {}", text::join(needs, " or ")))
+            }
+            _ => None,
+        })
+    });
+    if let held @ [_, ..] = &held.collect::<Vec<_>>()[..] {
+        error = error.hint(format!("{}. A build for another CUDA would change that.", held.join(", and ")));
     }
     if let Some(cuda) = unrestricted {
         error = error.hint(format!("CUDA {cuda} fits: --cuda {}", cuda.series));
@@ -103,10 +105,18 @@ pub fn explain(catalog: &Catalog, request: &Request, targets: &[Target], all: &[
 }
 
 /// A GPU can't be changed, a driver can by an admin, and the rest by the user.
-fn distance(assessment: &Assessment) -> (u32, u32, bool) {
+fn distance(assessment: &Assessment, request: &Request) -> (u32, u32, bool) {
+    let is_held = |component: &Component| {
+        request
+            .consumers
+            .iter()
+            .any(|consumer| consumer.components.get(component).is_some_and(|majors| !majors.is_empty()))
+    };
     let weight = |obstacle: &Obstacle| match obstacle {
         Obstacle::GpuDropped { .. } | Obstacle::GpuTooNew { .. } => 100,
         Obstacle::Major { .. } => 50,
+        // With no package to compare, it may be the wrong major too.
+        Obstacle::Missing { component, .. } if is_held(component) => 60,
         Obstacle::Driver { .. } => 10,
         _ => 1,
     };

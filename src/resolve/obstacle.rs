@@ -57,6 +57,22 @@ impl Obstacle {
         if let Self::Glibc { needs, .. } = self { Some(needs) } else { None }
     }
 
+    /// The components that are missing from the same place are named together, and without their parts.
+    pub fn describe(obstacles: &[Self], between: &str) -> String {
+        let missing = |obstacle: &Self| match obstacle {
+            Self::Missing { component, platform, sources } => Some((*component, place(platform, sources))),
+            _ => None,
+        };
+        let phrases = obstacles.iter().map(|obstacle| {
+            let Some((_, at)) = missing(obstacle) else { return obstacle.to_string() };
+            let there = obstacles.iter().filter_map(missing).filter(|(_, other)| *other == at);
+            let (offered, parts): (Vec<_>, Vec<_>) =
+                there.map(|(component, _)| component).partition(|component| component.is_offered());
+            format!("has no {} {at}", text::join(if offered.is_empty() { parts } else { offered }, " or "))
+        });
+        text::join(text::unique(phrases), between)
+    }
+
     /// Ends the sentence "the newest that ...".
     pub fn as_limit(&self, native: bool) -> String {
         match self {
@@ -69,11 +85,15 @@ impl Obstacle {
             Self::GpuDropped { gpu, .. } | Self::GpuTooNew { gpu, .. } => format!("supports {gpu}"),
             Self::Glibc { has, .. } => format!("loads on glibc {has}"),
             Self::Missing { platform, sources, .. } => {
-                format!("is whole for {platform} in {}", text::join(sources, " or "))
+                format!("has all its packages {}", place(platform, sources))
             }
             Self::JetsonAndServer => "serves both Jetson boards and Arm servers".to_owned(),
         }
     }
+}
+
+fn place(platform: &str, sources: &[Source]) -> String {
+    format!("for {platform} in {}", text::join(sources, " or "))
 }
 
 impl fmt::Display for Obstacle {
@@ -92,7 +112,7 @@ impl fmt::Display for Obstacle {
             Self::GpuTooNew { gpu, first } => write!(f, "doesn't support {gpu}, whose first CUDA is {first}"),
             Self::Glibc { component, needs, has } => write!(f, "needs glibc {needs} for {component}, not {has}"),
             Self::Missing { component, platform, sources } => {
-                write!(f, "has no {component} for {platform} in {}", text::join(sources, " or "))
+                write!(f, "has no {component} {}", place(platform, sources))
             }
             Self::JetsonAndServer => f.write_str("has different builds for Jetson boards and Arm servers"),
         }

@@ -77,7 +77,7 @@ fn building(cuda: ReleaseVersion, targets: &[Target], packages: &[Package]) -> V
     let newest = targets.iter().map(|target| &target.glibc).max().filter(|_| has("nvcc") && !has("gcc"));
     if let Some((glibc, fixed)) = newest.and_then(|glibc| Some((glibc, HARDWARE.header_clash(cuda.series, glibc)?))) {
         found.push(format!(
-            "nvcc {} can't compile with the headers of glibc {glibc}; {fixed} is the first that can. `--with gcc` brings older headers.",
+            "nvcc {} can't compile with the headers of glibc {glibc}; {fixed} is the first that can. `--with nvcc,gcc` brings older headers.",
             cuda.series
         ));
     }

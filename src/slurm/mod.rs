@@ -11,6 +11,7 @@ pub use jobs::{Answer, cancel_all};
 
 use crate::error::{Error, Result};
 use crate::process::{Process, parse_seconds};
+use crate::ui;
 use crate::util::child::{self, Ending};
 use crate::util::text;
 
@@ -66,7 +67,17 @@ impl Cluster<'_> {
         let listing = self.ask("sinfo", &["--noheader", "--Node", "--all", "--format", nodes::FORMAT])?;
         let mut kinds = Vec::new();
         for partition in text::unique(partitions) {
-            kinds.extend(nodes::kinds(&listing, partition, self.options.all_nodes)?);
+            let found = nodes::kinds(&listing, partition, self.options.all_nodes)?;
+            // A node can stay drained for months, and only fails the run when it leaves nothing to ask.
+            let (down, usable): (Vec<_>, Vec<_>) = found.into_iter().partition(|kind| kind.down.is_some());
+            for kind in down.iter().filter(|_| !usable.is_empty()) {
+                ui::warn(format_args!(
+                    "{} in {partition} is left out: its state is {}.",
+                    kind.names(),
+                    kind.down.as_deref().unwrap_or_default()
+                ));
+            }
+            kinds.extend(if usable.is_empty() { down } else { usable });
         }
         let start = |kind: &nodes::Kind, name: &str| {
             let mut srun = self.command("srun");

@@ -7,6 +7,7 @@ use crate::util::text;
 
 /// The partition, the node, its state, its GPUs and its features.
 pub const FORMAT: &str = "%R|%N|%T|%G|%f";
+const MAX_FEATURE_SETS: usize = 6;
 const OUT_OF_SERVICE: [&str; 7] = ["down", "drain", "fail", "inval", "maint", "future", "unknown"];
 
 /// Nodes with the same GPUs and features, any of which stands for the rest.
@@ -54,11 +55,16 @@ pub fn kinds(listing: &str, partition: &str, each_apart: bool) -> Result<Vec<Kin
             .hint(format!("Its partitions are {}.", known.join(", "))));
     }
     let manages_gpus = own.iter().any(|row| !gpu_types(row[3]).is_empty());
+    // Some sites give each rack a feature, and one job for each would flood the queue.
+    let by_features = text::unique(own.iter().map(|row| row[4])).len() <= MAX_FEATURE_SETS;
     let mut groups = BTreeMap::<_, Vec<(&str, &str)>>::new();
     for [_, node, state, gres, features] in &own {
         let types = if manages_gpus { gpu_types(gres).into_iter().map(Some).collect() } else { vec![None] };
         types.into_iter().for_each(|gres| {
-            groups.entry((each_apart.then_some(node), gres, features)).or_default().push((node, state))
+            groups
+                .entry((each_apart.then_some(node), gres, by_features.then_some(features)))
+                .or_default()
+                .push((node, state))
         });
     }
     let kinds = groups.into_iter().map(|((_, gres, _), members)| {

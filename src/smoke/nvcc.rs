@@ -57,7 +57,7 @@ impl Nvcc {
         let said = String::from_utf8_lossy(&said);
         let lines = said.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("nvcc warning"));
         Err(Stop::Failed(format!(
-            "nvcc couldn't build a program with {}: {}. If that compiler is at fault, `cudapin install --with gcc` brings one that fits.",
+            "nvcc couldn't build a program with {}: {}. If that compiler is at fault, `cudapin install --with nvcc,gcc` brings one that fits.",
             host.display(),
             text::join(lines.take(4), " ")
         )))

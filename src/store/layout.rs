@@ -3,7 +3,7 @@
 use crate::model::{Kind, Package, Sha256, Source};
 
 /// Raise this when a change here would unpack an archive differently, so that old store entries aren't reused.
-const RULES: u32 = 2;
+const RULES: u32 = 3;
 /// The only static libraries that are kept: nvcc links the first two into every program.
 const STATIC_RUNTIME: [&str; 3] = ["libcudart_static.a", "libcudadevrt.a", "libculibos.a"];
 
@@ -50,8 +50,8 @@ pub fn destination(package: &Package, path: &[String]) -> Option<String> {
         }
         ["include", .., name] if package.headers && !name.ends_with(".py") => Some(in_toolkit.join("/")),
         ["bin", "crt", _] if package.headers => Some(in_toolkit.join("/")),
-        // conda's is for its own layout, and the prefix gets another.
-        ["bin", "nvcc.profile"] if package.source == Source::CondaForge => None,
+        // The prefix gets one for its own layout.
+        ["bin", "nvcc.profile"] => None,
         ["bin", _, ..] | ["nvvm", "bin" | "libdevice", _] if is_nvcc => Some(in_toolkit.join("/")),
         _ => None,
     }

@@ -9,7 +9,7 @@
 //! v1/catalog.json       from `catalog update`
 //! ```
 
-mod collect;
+pub mod collect;
 mod contents;
 mod entry;
 mod layout;

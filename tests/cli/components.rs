@@ -37,7 +37,7 @@ fn each_component_brings_what_it_needs_at_the_releases_versions() {
     let wheels = locked("--driver 580 --cuda 13.0.2 --with nvcc --source wheels");
     ["nvcc 13.0.88", "nvvm 13.0.88", "headers 13.0.88", "cccl 13.0.85"].iter().for_each(|line| has(&wheels, line));
     World::bare().run("lock --driver 550 --with cusolver --without cublas").exits(2).says("cusolver needs it");
-    World::bare().run("lock --driver 550 --with cccl").exits(2).says("unknown component");
+    World::bare().run("lock --driver 550 --with nvvm").exits(2).says("unknown component");
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn gcc_and_its_sysroot_fit_nvcc_and_the_targets() {
     let new = locked("--driver 575 --glibc 2.41 --with nvcc,gcc --source conda-forge");
     ["gcc 14.", "sysroot 2.28"].iter().for_each(|line| has(&new, line));
     let world = World::bare();
-    world.run("lock --driver 575 --glibc 2.41 --with nvcc").ok().says("headers of glibc 2.41").says("--with gcc");
+    world.run("lock --driver 575 --glibc 2.41 --with nvcc").ok().says("headers of glibc 2.41").says("--with nvcc,gcc");
     world.run("lock --with nvcc,gcc").ok().never("headers of glibc");
     world.run("lock --driver 580 --upgrade --with nvcc").ok().never("headers of glibc");
     world.run("lock --glibc 2.42").ok().says("13.2 is the first");
@@ -108,7 +108,7 @@ fn headers_make_a_classic_toolkit() {
     ] {
         assert!(files.contains(&name.to_owned()), "{name}");
     }
-    assert_eq!(files_under(&world.path(".cuda/lib64/stubs")), ["libcuda.so", "libcuda.so.1"]);
+    assert_eq!(files_under(&world.path(".cuda/lib64/stubs")), ["libcuda.so"]);
     assert!(!files.iter().any(|name| name.contains("libother") || name.starts_with("bin")));
     assert!(world.read(".cuda/lib/pkgconfig/nvrtc-12.4.pc").contains("-L${libdir} -lnvrtc"));
     world.run("verify").ok();
@@ -120,7 +120,12 @@ fn the_generated_stub_links_and_answers_34() {
     world.run("install --no-test --driver 550 --with headers").ok();
     let calls = "int cuInit(unsigned), cuMemAlloc_v2(void), cuStreamQuery_ptsz(void); int version(void) { return cuInit(0) + cuMemAlloc_v2() + cuStreamQuery_ptsz(); }\n";
     let program = world.compile("app", &[calls, MAIN].concat(), "-L.cuda/lib64/stubs -lcuda -Wl,--fatal-warnings");
-    world.program(&program).env("LD_LIBRARY_PATH", world.path(".cuda/lib/stubs")).ran().ok().prints("version 102");
+    world
+        .program(&program)
+        .env("LD_LIBRARY_PATH", world.path(".cuda/lib/soname/stubs"))
+        .ran()
+        .ok()
+        .prints("version 102");
     world.compile("other", &[CALLS_CUDART, MAIN].concat(), "-L.cuda/lib64 -lcudart");
 }
 
@@ -140,7 +145,7 @@ fn the_build_environment_follows_the_lock() {
         ("CUDAHOSTCXX", world.outside("bin/g++").display().to_string()),
         ("NVCC_CCBIN", world.outside("bin/g++").display().to_string()),
         ("LIBRARY_PATH", format!("{}:{}:/mine/stubs", at(".cuda/lib"), at(".cuda/lib/stubs"))),
-        ("LDFLAGS", format!("-s -Wl,-rpath-link,{}", at(".cuda/lib/stubs"))),
+        ("LDFLAGS", format!("-s -Wl,-rpath-link,{}", at(".cuda/lib/soname/stubs"))),
         ("PKG_CONFIG_PATH", at(".cuda/lib/pkgconfig")),
     ] {
         assert_eq!(variables[name], value, "{name}");
@@ -164,7 +169,7 @@ fn cudarc_is_never_given_a_version_that_it_lacks() {
 #[test]
 fn a_fitting_gcc_is_found_or_its_lack_is_said() {
     let mut world = World::with_extras();
-    world.run(NVCC).ok().says("there is no g++ here").says("--with gcc");
+    world.run(NVCC).ok().says("there is no g++ here").says("--with nvcc,gcc");
     world.run("test --no-gpu").ok().prints("nvcc wasn't tried");
     for unfit in ["4.8.5", "14.2.0"] {
         world.gcc("g++", unfit);
@@ -190,6 +195,9 @@ fn a_fitting_gcc_is_found_or_its_lack_is_said() {
     world.gcc("g++", "4.8.5");
     let variables = world.set("CXX", "g++-11").run("env --json").ok().json();
     assert_eq!([&variables["NVCC_CCBIN"], &variables["CC"]], [&path(&world, "g++-11"), &path(&world, "gcc-11")]);
+    world.script("clang++", "");
+    let chosen = world.command("env").env("CUDAHOSTCXX", "clang++").env("CUDAARCHS", "90a").ran();
+    chosen.ok().prints("bin/clang++'").says("Replacing your own with CUDAARCHS=60;80.");
     world.run_with("MACHINE_GLIBC", "2.41", "install").ok().says("this machine's glibc 2.41");
 }
 
@@ -203,4 +211,44 @@ fn the_test_runs_a_convolution() {
     world.run_with("DOUBLE_FAULT", "cudnnConvolutionForward=5000", "test").exits(1).says("status 5000");
     world.write(".cuda/lib/libcudnn_cnn.so.9", "damaged");
     world.run("test --no-gpu").exits(1).says("cudnn doesn't load").says("libcudnn_cnn");
+}
+
+#[test]
+fn a_list_that_drops_a_component_says_how_to_add_instead() {
+    let world = World::bare();
+    world.run("lock --driver 550 --gpu a100 --with nvcc").ok();
+    world.run("lock --with gcc").ok().says("This drops nvcc").says("--with nvcc,gcc");
+    world.run("lock --with headers,gcc").ok().never("drops");
+    world.run("lock --with nvcc,gcc").ok().never("drops");
+    world.run("lock --with thrust").exits(2).says("`headers`");
+}
+
+#[test]
+fn a_path_that_build_tools_mishandle_is_named() {
+    let world = World::with_extras();
+    world.command(NVCC).args(["--prefix", "d$x"]).ran().ok().says("has `$` in it, so nvcc can't compile");
+    world.command(NVCC).args(["--prefix", "q'uo"]).ran().ok().says("pkg-config");
+    world.command(NVCC).args(["--prefix", "co,mma"]).ran().ok().never("path has");
+    world.run("env --format json --prefix co,mma").ok().prints("-Xlinker -rpath-link=");
+}
+
+#[test]
+fn a_release_that_was_edited_into_the_lock_is_noticed() {
+    let world = World::bare();
+    world.run("lock --driver 550 --gpu a100").ok().never("holds cudart");
+    world.write(
+        "cudapin.lock",
+        world.read("cudapin.lock").replace("12.4.1\n", "12.2.2\n").replace("12.4.1\"\n", "12.2.2\"\n"),
+    );
+    world.run("lock").ok().says("says CUDA 12.2.2, and holds cudart 12.4");
+}
+
+#[test]
+fn a_major_that_the_driver_lacks_blames_the_driver() {
+    let world = World::bare();
+    world
+        .run("lock --driver 470 --gpu a100 --for ctranslate2 --source wheels")
+        .exits(1)
+        .says("needs driver")
+        .never("11.7.0");
 }

@@ -38,6 +38,7 @@ fn the_program_decides_the_major() {
         .prints("CUDA 12.9")
         .prints("cudnn 8.9");
     world.run("lock --driver 11.7").exits(1).says("./app").never("Wrote");
+    world.run("lock --gpu rtx5090").exits(1).says("./app needs 8");
     world.linked_to("old", &["libcudart.so.11.0", "libcufft.so.10"], &[]);
     world.run("lock --driver 580 --for old").ok().prints("CUDA 11.8").prints("cufft 10");
     world.run("lock --for old --for app").exits(1).says("no CUDA release fits");

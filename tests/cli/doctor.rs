@@ -153,6 +153,17 @@ fn libraries_that_cudapin_didnt_install() {
     plant(&world, "g/libnvJitLink.so.12.1.105", "", "");
     plant(&world, "h/libcusparse.so.12.3.1.170", "", "");
     plant(&world, "i/libnvJitLink.so.12.4.127", "", "");
+    for (folder, minor) in [("j", 4), ("k", 2)] {
+        let builtins = format!("libnvrtc-builtins.so.12.{minor}");
+        plant(
+            &world,
+            &format!("{folder}/libnvrtc.so.12.{minor}.1"),
+            &format!("const char *name = \"{builtins}\";"),
+            "",
+        );
+        world.compile(&format!("{folder}/{builtins}.1"), "", &format!("-shared -Wl,-soname,{builtins}"));
+        std::os::unix::fs::symlink(format!("{builtins}.1"), world.path(folder).join(builtins)).unwrap();
+    }
     for (folders, expected, said) in [
         (&["a", "b"][..], "warning:library-shadowed", "a/libcudart.so.12, through the LD_LIBRARY_PATH entry"),
         (&["b", "a"], "", ""),
@@ -162,6 +173,8 @@ fn libraries_that_cudapin_didnt_install() {
         (&["f"], "error:library-missing warning:ptx-too-new", "libnvrtc-builtins.so.12.8"),
         (&["g", "h"], "error:mixed-releases", "libnvJitLink"),
         (&["a", "i"], "", ""),
+        (&["b", "e"], "warning:driver-too-old", ""),
+        (&["j", "k"], "", ""),
     ] {
         search(&mut world, folders);
         doctor(&world, "", expected).prints(said);
@@ -169,6 +182,10 @@ fn libraries_that_cudapin_didnt_install() {
     search(&mut world, &["e"]);
     world.set("DOUBLE_DRIVER", "580.65.06").set("DOUBLE_CUDA", "13000").set("DOUBLE_GPUS", "Tesla V100:70");
     doctor(&world, "", "error:gpu-unsupported").prints("V100");
+    doctor(world.set("DOUBLE_GPUS", "A100:80,Quadro P400:61"), "", "warning:gpu-unsupported");
+    plant(&world, "l/libcudart.so.11.7.99", "", "");
+    search(&mut world, &["l"]);
+    doctor(world.set("DOUBLE_GPUS", "RTX 4090:89"), "", "");
 }
 
 #[test]
@@ -266,15 +283,17 @@ fn each_fault_of_a_program() {
 fn code_for_the_targets_gpus() {
     let world = World::new();
     world.run("lock --driver 550 --gpu p100 --gpu a10").ok();
-    let build = |entries: &[(u32, u32, u32)]| {
+    // Each entry says PTX 8.4, and its body is `.text.` or empty.
+    let container = |entries: &[(u32, u32, u32)], body: &str| {
         let words = entries
             .iter()
-            .map(|(kind, sm, flags)| format!("{kind}, 48, 0, 0, 0, 0, 0, {sm}, 0, 0, {flags}, 0, "))
-            .collect::<String>();
-        let section = format!(
-            "__attribute__((section(\".nv_fatbin\"), aligned(8))) const unsigned code[] = {{0xBA55ED50, 0x100001, {}, 0, {words}}};",
-            entries.len() * 48
-        );
+            .map(|(kind, sm, flags)| format!("{kind}, 48, 8, 0, 0, 0, 0x80004, {sm}, 0, 0, {flags}, 0, {body}, "));
+        format!("0xBA55ED50, 0x100001, {}, 0, {}", entries.len() * 56, words.collect::<String>())
+    };
+    let build = |entries: &[(u32, u32, u32)]| {
+        let words = container(&[(2, 86, 0)], "0, 0") + &container(entries, "0x7865742e, 0x2e74");
+        let section =
+            format!("__attribute__((section(\".nv_fatbin\"), aligned(8))) const unsigned code[] = {{{words}}};");
         world.compile(
             "app",
             &format!("{section} const char *driver = \"libcuda.so.1\"; int main(void) {{ return 0; }}"),
@@ -284,10 +303,14 @@ fn code_for_the_targets_gpus() {
     build(&[(2, 60, 0)]);
     doctor(&world, "app", "error:no-code-for-gpu warning:driver-absent").prints("no code for sm_86");
     build(&[(2, 60, 0), (2, 80, 0), (2, 90, 1 << 20), (1, 90, 1 << 20)]);
-    world.run("doctor app --gpu h100").ok().prints("sm_60, sm_80, sm_90a, PTX for sm_90a. It runs on");
+    world.run("doctor app --gpu h100").ok().prints("cubins for sm_60, sm_80, sm_90a, and PTX for sm_90a. That covers");
     doctor(&world, "app --gpu b200", "error:no-code-for-gpu warning:driver-absent");
     build(&[(1, 52, 0)]);
     doctor(&world, "app --gpu b200", "warning:driver-absent");
+    world.run("lock --driver 535").ok();
+    doctor(&world, "app", "error:ptx-too-new warning:driver-absent").prints("only PTX from CUDA 12.4");
+    world.write("cudapin.lock", world.read("cudapin.lock").replace("cuda: '12.2'", "cuda: '11.8'"));
+    doctor(&world, "app", "error:driver-too-old warning:driver-absent");
 }
 
 #[test]

@@ -58,6 +58,11 @@ fn build_both_ways(flags: &str, major: u32) -> World {
     install(&world, &format!("{flags} {A100}"));
     world.run("test --no-gpu").ok().prints("a program with nvcc for sm_80");
     world.run("run -- nvcc -arch=sm_80 sum.cu -lcublas -lcuda -o direct").ok();
+    world.write("driver.cpp", "#include <cuda.h>\nint start() { return cuInit(0); }");
+    world.write("user.cpp", "int start();\nint main() { return start(); }");
+    world.run("run -- nvcc --shared -Xcompiler -fPIC driver.cpp -lcuda -o libdriver.so").ok();
+    world.run("run -- nvcc user.cpp -L. -ldriver -o user").ok();
+
     world
         .run("run -- cmake --workflow --preset default")
         .ok()
@@ -81,6 +86,8 @@ fn nvcc_13_from_wheels_with_its_own_gcc() {
     let world = build_both_ways("--driver 580 --cuda 13.0.2 --source wheels --with gcc", 13);
     assert!(world.read("build/CMakeCache.txt").contains(".cuda/gcc/bin/g++"));
     assert!(!Command::new("readelf").arg("-d").arg(world.path("build/sum")).ran().ok().stdout.contains("libstdc++"));
+
+    links_openmp_and_cxx_libraries(&world);
 
     // The generated stub has all that NVIDIA's own has for the functions in the headers.
     let other = real_world();
@@ -120,6 +127,25 @@ fn gcc_11_links_a_rust_program() {
     world.bare_run("target/debug/hello").ok().prints("hello");
     let facts = Command::new("readelf").args(["-V", "-p", ".comment"]).arg(world.path("target/debug/hello")).ran();
     facts.ok().prints("conda-forge gcc 11.").never("GLIBC_2.34");
+    links_openmp_and_cxx_libraries(&world);
+}
+
+/// cuSPARSE, cuDNN and NCCL need the shared libstdc++, and llama.cpp puts OpenMP in a shared library.
+fn links_openmp_and_cxx_libraries(world: &World) {
+    world.write("theirs.cpp", "#include <iostream>\nvoid greet() { std::cout << \"hello\"; }");
+    world.write(
+        "ours.cpp",
+        "int threads() { int n = 0;\n#pragma omp parallel num_threads(3) reduction(+:n)\nn++;\nreturn n; }",
+    );
+    world.write("main.c", "int threads(void) __asm__(\"_Z7threadsv\"); void greet(void) __asm__(\"_Z5greetv\");\nint main(void) { greet(); return threads(); }");
+    world
+        .run(
+            "run -- g++ -shared -fPIC -nodefaultlibs theirs.cpp -l:libstdc++.so.6 -lc -l:libgcc_s.so.1 -o libtheirs.so",
+        )
+        .ok();
+    world.run("run -- g++ -shared -fPIC -fopenmp ours.cpp -o libours.so").ok();
+    world.run("run -- gcc -fopenmp main.c -L. -lours -ltheirs -Wl,-rpath,$ORIGIN -o both").ok().never("warning");
+    world.run("run -- ./both").exits(3).prints("hello");
 }
 
 /// NVIDIA's own archives can't be counted on to be in reach, so a real nvcc is packed again in their layout.

@@ -10,7 +10,7 @@ use crate::support::images::Listing;
 use crate::support::{Ran, Run, World, doubles};
 
 /// Nothing is installed setuid, so each runs in a user namespace. `arguments` follow the subcommand.
-fn runtime(world: &World, name: &str, subcommand: &str, arguments: &[&str]) -> Ran {
+pub fn runtime(world: &World, name: &str, subcommand: &str, arguments: &[&str]) -> Ran {
     let folder = PathBuf::from(std::env::var_os("CUDAPIN_TEST_RUNTIMES").expect("see .ci/run")).join(name).join("bin");
     let mut command = world.program("timeout");
     command
@@ -30,7 +30,24 @@ fn runtime(world: &World, name: &str, subcommand: &str, arguments: &[&str]) -> R
     Ran { code, stdout, stderr }
 }
 
-const NEWEST: &str = "apptainer-1.4.5";
+pub const NEWEST: &str = "apptainer-1.4.5";
+
+/// `--nv` binds whatever `ldconfig -p` lists.
+fn offer_driver(world: &World) {
+    for name in ["driver/libcuda.so.1", "nvml/libnvidia-ml.so.1"] {
+        world.write(&format!("../{name}"), std::fs::read(doubles::path(name)).unwrap());
+    }
+    world.write("../ld.conf", format!("{}\n{}\n", world.outside("driver").display(), world.outside("nvml").display()));
+    drop(as_ordinary_user(world));
+    Command::new("ldconfig")
+        .args(["-X", "-C"])
+        .arg(world.outside("ld.cache"))
+        .arg("-f")
+        .arg(world.outside("ld.conf"))
+        .ran()
+        .ok();
+    world.script("ldconfig", &format!("exec /sbin/ldconfig -C {} \"$@\"", world.outside("ld.cache").display()));
+}
 
 /// The smallest real release, and the real default base.
 fn real_world(flags: &str) -> World {
@@ -53,21 +70,7 @@ fn three_runtimes_run_real_cuda_and_deliver_the_driver() {
         .arg(format!("{}:/loader", doubles::path("late_loader").display()));
     build.ran().ok().never("warning");
 
-    // --nv binds whatever `ldconfig -p` lists.
-    for name in ["driver/libcuda.so.1", "nvml/libnvidia-ml.so.1"] {
-        world.write(&format!("../{name}"), std::fs::read(doubles::path(name)).unwrap());
-    }
-    world.write("../ld.conf", format!("{}\n{}\n", world.outside("driver").display(), world.outside("nvml").display()));
-    drop(as_ordinary_user(&world));
-    Command::new("ldconfig")
-        .args(["-X", "-C"])
-        .arg(world.outside("ld.cache"))
-        .arg("-f")
-        .arg(world.outside("ld.conf"))
-        .ran()
-        .ok();
-    world.script("ldconfig", &format!("exec /sbin/ldconfig -C {} \"$@\"", world.outside("ld.cache").display()));
-
+    offer_driver(&world);
     for name in [NEWEST, "apptainer-1.1.5", "singularity-3.8.6"] {
         let script = "printf '%s\\n' \"$MINE\"; cudapin probe && /.singularity.d/test --no-gpu";
         let ran = runtime(&world, name, "exec", &["--nv", "--no-home", "app.sif", "sh", "-c", script]);
@@ -139,4 +142,36 @@ fn an_arm_image_is_the_same_for_every_user() {
     let bytes = std::fs::read(world.path("ours.sif")).unwrap();
     assert!(bytes == std::fs::read(world.path("theirs.sif")).unwrap() && &bytes[45..47] == b"04");
     assert!(Listing::of(&world.path("ours.sif")).has("/usr/lib/ld-linux-aarch64.so.1"));
+}
+
+#[test]
+#[ignore = "needs a real base, Apptainer and Singularity"]
+fn an_image_uses_its_forward_driver_only_on_an_older_host() {
+    let donor = real_world("--driver 525 --cuda 12.0.0 --without cublas,nvrtc");
+    donor.run("image --offline -o base.sif").ok();
+    let mut world = World::with_extras();
+    let image =
+        format!("image --driver 535.183.01 --gpu a100 --compat forward --base {}", donor.path("base.sif").display());
+    world.run(&format!("{image} -o app.sif")).ok();
+    world.run(&format!("{image} -o Dockerfile")).ok();
+    assert!(["driver>=535,driver<536", "\"run\""].iter().all(|text| world.read("Dockerfile").contains(text)));
+    offer_driver(&world);
+    for name in [NEWEST, "singularity-3.8.6"] {
+        let test = |world: &World| {
+            runtime(
+                world,
+                name,
+                "exec",
+                &["--nv", "--no-home", "app.sif", "sh", "-c", "echo $LD_LIBRARY_PATH; /.singularity.d/test"],
+            )
+        };
+        test(world.set("DOUBLE_DRIVER", "535.183.01").set("DOUBLE_CUDA", "12020"))
+            .ok()
+            .prints("/opt/cudapin/cuda/compat:")
+            .prints("compat/libcuda.so.550");
+        test(world.set("DOUBLE_DRIVER", "580.65.06").set("DOUBLE_CUDA", "13000"))
+            .ok()
+            .prints("Test passed")
+            .never("compat");
+    }
 }

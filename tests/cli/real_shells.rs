@@ -99,7 +99,7 @@ fn each_tool_chooses_the_forward_driver_as_it_loads() {
 fn a_jupyter_kernel_loads_our_libraries() {
     let mut world = real_world();
     install(world.set("CUDAPIN_PREFIX", PREFIX), "--driver 550");
-    let python = programs("jupyter/bin/python");
+    let python = programs("python/bin/python");
     world.command("kernel --name gpu --python").arg(&python).ran().ok().never("warning");
     let cell = format!(
         "import ctypes, os, subprocess; ctypes.CDLL('libnvrtc.so.12'); \

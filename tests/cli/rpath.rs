@@ -132,6 +132,9 @@ fn other_files_are_refused_and_nothing_is_changed() {
     world.compile("object.o", MAIN, "-c");
     world.compile("static", "void _start(void) {}", "-static -nostdlib");
     std::fs::copy(world.path(".cuda/lib/libcudart.so"), world.path("renamed.so")).unwrap();
+    for name in ["wheel/libnvblas.so.12", "wheel/libnvrtc.alt.so.12", "wheel/libcudart.41118559.so.12"] {
+        world.library(name, CALLS_CUDART, LINK);
+    }
     let before = fingerprint(&world.path(""));
     for (file, said) in [
         ("script", "isn't a 64-bit ELF"),
@@ -140,8 +143,9 @@ fn other_files_are_refused_and_nothing_is_changed() {
         ("packed", "has data appended"),
         ("foreign", "as the prefix is"),
         ("static", "linked statically"),
-        ("absent", "No such file"),
-        ("empty", "holds no program"),
+        ("absent", "doesn't exist"),
+        ("empty", "nothing in the folder"),
+        ("wheel", "nothing in the folder"),
         (".cuda/lib/libcublas.so", "licence"),
         ("renamed.so", "licence"),
     ] {

@@ -151,6 +151,6 @@ fn a_real_slurm_from_probe_to_lock_to_test() {
     assert_eq!(queue("pending"), "");
 
     slurm("scancel --name wrap; scontrol update NodeName=new2 State=DRAIN Reason=test").ok();
-    world.run("test --slurm new").exits(1).prints("its state is drain").says("on new2");
+    world.run("test --slurm new").ok().says("new2 in new is left out: its state is drain");
     wait_until(|| queue("running,completing").is_empty());
 }

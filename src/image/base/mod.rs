@@ -14,6 +14,7 @@ pub use folder::add_folder;
 pub use oci::{blobs_of, pick_manifest};
 
 use super::files::{Data, Files};
+use crate::disk;
 use crate::error::{Error, Result};
 use crate::fetch::Registry;
 use crate::model::{Arch, Blob, Sha256, Version};
@@ -107,7 +108,7 @@ impl Base {
 
 /// A folder has no hash.
 pub fn digest_of(path: &Path) -> Result<Option<Blob>> {
-    let metadata = fs_err::metadata(path)?;
+    let metadata = disk::named(path)?;
     Ok(metadata
         .is_file()
         .then(|| Sha256::of_file(path))

@@ -1,0 +1,40 @@
+//! The README's chart, as SVG: a panel of bars for each case.
+
+use std::fmt::Write;
+
+const PANEL: usize = 300;
+const ROW: usize = 22;
+const LABELS: usize = 86;
+const LONGEST: f64 = 145.0;
+
+pub struct Panel {
+    pub title: String,
+    /// Each tool's name, value and printed value. Ours is the first.
+    pub bars: Vec<(&'static str, f64, String)>,
+}
+
+pub fn svg(panels: &[Panel]) -> String {
+    let (width, height) = (PANEL * panels.len(), ROW * (panels[0].bars.len() + 2));
+    let mut svg = format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {width} {height}\" font-family=\"sans-serif\" font-size=\"13\">\n\
+         <rect width=\"{width}\" height=\"{height}\" rx=\"6\" fill=\"white\"/>\n"
+    );
+    for (column, Panel { title, bars }) in panels.iter().enumerate() {
+        let (left, largest) = (PANEL * column + 12, bars.iter().map(|bar| bar.1).fold(0.0, f64::max));
+        writeln!(svg, "<text x=\"{left}\" y=\"{ROW}\" font-weight=\"bold\">{title}</text>").unwrap();
+        for (row, (tool, value, printed)) in bars.iter().enumerate() {
+            let (start, line, length) = (left + LABELS, ROW * (row + 2), (value / largest * LONGEST).round() as usize);
+            let colour = if row == 0 { "#1a7f37" } else { "#afb8c1" };
+            writeln!(
+                svg,
+                "<text x=\"{left}\" y=\"{line}\">{tool}</text>\
+                 <rect x=\"{start}\" y=\"{}\" width=\"{length}\" height=\"16\" fill=\"{colour}\"/>\
+                 <text x=\"{}\" y=\"{line}\">{printed}</text>",
+                line - 13,
+                start + length + 5
+            )
+            .unwrap();
+        }
+    }
+    svg + "</svg>\n"
+}

@@ -1,0 +1,150 @@
+//! Fuzz targets for the parsers. `fuzz/run` builds this with coverage, and `FUZZ_TARGET` names one of them.
+//!
+//! cudapin has no library, so its modules are compiled into this program as they are.
+
+#![no_main]
+#![allow(dead_code, unused_imports, reason = "only the parsers are called")]
+
+#[path = "../src"]
+mod product {
+    pub mod activate;
+    pub mod catalog;
+    pub mod disk;
+    pub mod elf;
+    pub mod error;
+    pub mod fetch;
+    pub mod host;
+    pub mod image;
+    pub mod inspect;
+    pub mod model;
+    pub mod prefix;
+    pub mod process;
+    pub mod project;
+    pub mod resolve;
+    pub mod store;
+    pub mod ui;
+    pub mod util;
+}
+
+use std::fmt::{Debug, Display};
+use std::io::Cursor;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use product::*;
+
+use catalog::{Catalog, TypedDriver, TypedGpu};
+use model::{Arch, Capability, CudaRange, CudaVersion, Package, ReleaseVersion, Version};
+
+static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
+    Ok("reports") => reports,
+    Ok("versions") => versions,
+    Ok("elf") => elf_files,
+    Ok("archives") => archives,
+    Ok("sif") => sif,
+    Ok("yaml") => yaml,
+    _ => panic!("set FUZZ_TARGET to reports, versions, elf, archives, sif or yaml"),
+});
+static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| TARGET(bytes));
+
+/// Whatever is read can be saved, and then reads the same.
+fn reports(bytes: &[u8]) {
+    let Ok(readings) = host::parse_targets(Path::new("report"), &String::from_utf8_lossy(bytes)) else { return };
+    let saved = serde_json::to_string(&host::to_file(&readings)).unwrap();
+    let again = host::parse_targets(Path::new("saved"), &saved).unwrap_or_else(|error| panic!("{error}: {saved}"));
+    assert_eq!(again.len(), readings.len());
+}
+
+fn versions(bytes: &[u8]) {
+    fn survives_printing<T: FromStr + Display + PartialEq + Debug>(text: &str) -> Option<T> {
+        let value: T = text.parse().ok()?;
+        assert_eq!(value.to_string().parse::<T>().ok().as_ref(), Some(&value), "{text:?}");
+        Some(value)
+    }
+    let text = &String::from_utf8_lossy(bytes);
+    survives_printing::<Version>(text).map(|version| version.as_release());
+    survives_printing::<CudaVersion>(text);
+    survives_printing::<ReleaseVersion>(text);
+    survives_printing::<CudaRange>(text).map(|range| range.contains(CATALOG.releases()[0].cuda));
+    survives_printing::<Capability>(text).map(Capability::sm);
+    let _ = (text.parse::<TypedDriver>(), text.parse::<TypedGpu>(), model::major_of(text));
+}
+
+/// A file that takes an rpath then has it, needs what it did, and takes no second change.
+fn elf_files(bytes: &[u8]) {
+    let _ = (
+        elf::GpuCode::read(Cursor::new(bytes)).to_string(),
+        elf::imports(Cursor::new(bytes)),
+        elf::loader::parse_cache(bytes),
+    );
+    let before = elf::needs(Cursor::new(bytes));
+    let set = |bytes: &[u8]| elf::set_rpath(Cursor::new(bytes), |_| vec![b"/new".to_vec()]);
+    let Ok(patches) = set(bytes) else { return };
+    let mut edited = bytes.to_vec();
+    for elf::Patch(offset, bytes) in patches {
+        let range = offset as usize..offset as usize + bytes.len();
+        edited.resize(edited.len().max(range.end), 0);
+        edited[range].copy_from_slice(&bytes);
+    }
+    let after = elf::needs(Cursor::new(&edited)).unwrap();
+    assert_eq!((after.rpath.as_deref(), after.libraries), (Some("/new"), before.unwrap().libraries));
+    assert!(set(&edited).unwrap().is_empty());
+}
+
+/// Nothing is written, and no link leads, outside the package's folder. Each line is an entry: `path` or `path>target`.
+fn archives(bytes: &[u8]) {
+    static PACKAGES: LazyLock<Vec<Package>> = LazyLock::new(|| {
+        let kinds: std::collections::BTreeMap<_, _> =
+            CATALOG.packages().map(|package| ((package.component, package.source), package)).collect();
+        kinds.into_values().map(|package| Package { headers: true, ..package.clone() }).collect()
+    });
+    let Some((pick, lines)) = bytes.split_first() else { return };
+    let mut tar = tar::Builder::new(Vec::new());
+    for line in lines.split(|byte| *byte == b'\n').take(12) {
+        let (mut parts, mut header) = (line.splitn(2, |byte| *byte == b'>'), tar::Header::new_gnu());
+        let (path, target) = (parts.next().unwrap_or_default(), parts.next());
+        let fields = header.as_old_mut();
+        for (field, text) in [(&mut fields.name, path), (&mut fields.linkname, target.unwrap_or_default())] {
+            field.iter_mut().zip(text).for_each(|(slot, byte)| *slot = *byte);
+        }
+        header.set_entry_type(target.map_or(tar::EntryType::Regular, |_| tar::EntryType::Symlink));
+        header.set_size(0);
+        header.set_cksum();
+        tar.append(&header, &[][..]).unwrap();
+    }
+    let outer = tempfile::tempdir().unwrap();
+    let root = outer.path().join("a/b");
+    let mut collector = store::collect::Collector::new(&PACKAGES[usize::from(*pick) % PACKAGES.len()], &root);
+    let contents = collector.add_tar(&tar.into_inner().unwrap()[..]).and_then(|()| collector.finish());
+    assert!(disk::walk(outer.path()).iter().all(|(path, metadata)| path.starts_with(&root) && metadata.is_file()));
+    for (name, target) in contents.map(|contents| contents.links).unwrap_or_default() {
+        let link = root.join(name);
+        let made =
+            std::fs::create_dir_all(link.parent().unwrap()).and_then(|()| std::os::unix::fs::symlink(target, &link));
+        assert!(made.is_err() || link.canonicalize().unwrap().starts_with(&root), "{}", link.display());
+    }
+}
+
+fn in_file(bytes: &[u8], read: impl FnOnce(&Path, &Path)) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("input"), bytes).unwrap();
+    read(&folder.path().join("input"), folder.path());
+}
+
+fn sif(bytes: &[u8]) {
+    in_file(bytes, |file, scratch| drop(image::base::Base::from_path(file, Arch::X86_64, scratch)));
+}
+
+fn yaml(bytes: &[u8]) {
+    in_file(bytes, |file, _| {
+        let _ = project::Config::read(file);
+        if let Ok(lock) = project::Lock::read(file) {
+            let selection = lock.selection(lock.install_arch());
+            let _ = (selection.id(), selection.arch(), image::sbom(&lock, selection.arch()));
+            let _ = resolve::warnings(lock.cuda, lock.compatibility, &lock.request, &lock.targets, &lock.packages);
+        }
+    });
+}

@@ -1,0 +1,63 @@
+//! Whether a program's own GPU code runs on each machine that it's meant for.
+
+use std::path::Path;
+
+use super::{Finding, Patient, Report};
+use crate::elf::GpuCode;
+use crate::host::Probe;
+use crate::model::{Capability, Compatibility, CudaVersion, Gpu};
+use crate::util::text;
+
+const REBUILD: &str =
+    "Build it again under `cudapin run`, which gives it an nvcc and GPUs that fit, or get another build.";
+
+/// Each GPU of this machine, the lock and the flags, with the newest CUDA that its driver runs, if that is known.
+fn machines(patient: &Patient<'_>, Probe { reading, .. }: &Probe) -> Vec<(Capability, Option<CudaVersion>)> {
+    let with = |gpus: &[Gpu], cuda| gpus.iter().filter_map(|gpu| Some((gpu.capability?, cuda))).collect::<Vec<_>>();
+    let targets = patient.lock.iter().flat_map(|lock| {
+        let forward = (lock.compatibility == Compatibility::Forward).then_some(lock.cuda.series);
+        lock.targets.iter().flat_map(move |target| with(&target.gpus, target.cuda.max(forward)))
+    });
+    text::unique(with(&reading.gpus, reading.cuda).into_iter().chain(targets).chain(with(patient.gpus, None)))
+}
+
+pub fn check(patient: &Patient<'_>, probe: &Probe, path: &Path, code: &GpuCode, report: &mut Report) {
+    let (machines, at) = (machines(patient, probe), path.display());
+    let names = |fits: bool| {
+        text::join(
+            text::unique(machines.iter().filter(|(gpu, _)| code.runs_on(*gpu) == fits).map(|(gpu, _)| gpu.sm())),
+            " and ",
+        )
+    };
+    let covers = Some(names(true))
+        .filter(|names| !names.is_empty())
+        .map(|names| format!(". That covers {names}"))
+        .unwrap_or_default();
+    report.lines.push(format!("GPU code in {}: {code}{covers}", patient.process.show(path)));
+    if !names(false).is_empty() {
+        report.findings.push(Finding::error(
+            "no-code-for-gpu",
+            &at,
+            format!("It has no code for {} (error 209), only {code}.", names(false)),
+            REBUILD,
+        ));
+    }
+    let Some(needs) = code.ptx_needs else { return };
+    report.findings.extend(machines.iter().find_map(|(gpu, runs)| match (*runs)? {
+        // Its PTX is what tells the release of a cudart that is linked in.
+        runs if runs.major < needs.major => Some(Finding::error(
+            "driver-too-old",
+            &at,
+            format!("It was built with CUDA {needs}, and a driver here runs only {runs} (error 35)."),
+            REBUILD,
+        )),
+        runs if runs < needs && code.has_only_ptx_for(*gpu) => {
+            let message = format!(
+                "For {} it has only PTX from CUDA {needs}, and that GPU's driver runs only {runs} (error 222).",
+                gpu.sm()
+            );
+            Some(Finding::error("ptx-too-new", &at, message, REBUILD))
+        }
+        _ => None,
+    }));
+}

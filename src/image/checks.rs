@@ -1,0 +1,129 @@
+//! What would go wrong in an image, found without running it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::additions::{Additions, libraries_glibc, targets_glibc};
+use super::files::{Kind, Layer};
+use super::loader::ImageSystem;
+use super::{HOME, Image};
+use crate::activate::LIBRARY_PATH;
+use crate::error::{Error, Result};
+use crate::util::text;
+
+/// NVIDIA's licence lets the run-time libraries be passed on, and not the compiler, most headers or the tools.
+const NOT_TO_PASS_ON: [&str; 8] =
+    ["nvcc", "ptxas", "cicc", "nvlink", "cuobjdump", "cuda-gdb", "cublas_api.h", "cuda_runtime.h"];
+
+impl Image {
+    pub(super) fn check_glibc(&mut self, additions: &Additions) -> Result<()> {
+        let Some(has) = &self.glibc else { return Ok(()) };
+        if let Some(needs) = libraries_glibc(&self.lock, self.arch).filter(|needs| *needs > has) {
+            return Err(Error::failed(format!("the base has glibc {has}, and CUDA {} needs {needs}", self.lock.cuda))
+                .hint(format!("Use a newer base, or an older CUDA: `cudapin lock --glibc {has}`.")));
+        }
+        if let Some(target) = targets_glibc(&self.lock, self.arch).filter(|target| *target > has) {
+            self.warnings.push(format!("The base has glibc {has}, older than a target's {target}, so host libraries that --nv brings in may not load."));
+        }
+        if let Some((needs, program)) = additions.copied_glibc.as_ref().filter(|(needs, _)| needs > has) {
+            self.warnings.push(format!(
+                "{} needs glibc {needs}, and the base has {has}, so it won't start. Use a newer --base.",
+                program.display()
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_copies(&mut self, system: Option<&Path>) -> Result<()> {
+        if let Some(path) = self.drivers(Layer::App).first() {
+            return Err(Error::usage(format!("{} in the image would hide the host's driver", path.display()))
+                .hint("Leave it out: --nv brings the driver in."));
+        }
+        let copied = self.named(Layer::App, |_| true);
+        if let Some(path) = copied.iter().find(|path| path.starts_with(self.files.resolve(HOME))) {
+            return Err(Error::usage(format!("{} is inside {HOME}, which cudapin fills", path.display()))
+                .hint("Copy it somewhere else."));
+        }
+        let restricted: Vec<_> = [Layer::Base, Layer::Cuda, Layer::App]
+            .into_iter()
+            .flat_map(|layer| self.named(layer, |name| NOT_TO_PASS_ON.contains(&name)))
+            .collect();
+        if !restricted.is_empty() {
+            let examples = text::join(restricted.iter().take(3).map(|path| path.display()), ", ");
+            self.warnings.push(format!("The image holds files that NVIDIA's licence doesn't allow to be passed on, such as {examples}. Keep it within your organisation."));
+        }
+        let Some(system) = system else {
+            // In most images these are links into /usr, and a real folder on top would hide all that they lead to.
+            let Some(top) = ["/bin", "/sbin", "/lib", "/lib64"].into_iter().find(|top| self.files.entry(top).is_some())
+            else {
+                return Ok(());
+            };
+            return Err(Error::usage(format!("an overlay's {top} could hide the image's own"))
+                .hint(format!("Copy to /usr{top}, or name the image with --base.")));
+        };
+        if let Some(path) = copied.iter().find(|path| self.files.get(path).is_none()) {
+            self.warnings
+                .push(format!("{} is a link to something that isn't in the image. Copy that too.", path.display()));
+        }
+        if let Some(path) = copied
+            .iter()
+            .find(|path| ["/tmp", "/var/tmp", "/dev", "/proc", "/sys"].iter().any(|mount| path.starts_with(mount)))
+        {
+            self.warnings.push(format!("{} will be hidden, because Apptainer mounts over its folder.", path.display()));
+        }
+        let library_path =
+            self.settings.env.get(LIBRARY_PATH).or(self.base.env.get(LIBRARY_PATH)).map_or("", String::as_str);
+        let loader = ImageSystem::new(&self.files, self.arch, library_path, system);
+        // A copied library is loaded by some program, which may well have loaded its neighbours first.
+        let peers: BTreeSet<String> =
+            copied.iter().filter_map(|path| path.file_name()?.to_str().map(str::to_owned)).collect();
+        let mut lacking = BTreeMap::<String, Vec<&PathBuf>>::new();
+        for path in
+            copied.iter().filter(|path| self.files.entry(path).is_some_and(|node| matches!(node.kind, Kind::File(_))))
+        {
+            let is_library = path.to_string_lossy().contains(".so");
+            let mut missing = loader.missing(path);
+            missing.retain(|name| !is_library || !peers.contains(name));
+            missing.extend(self.interpreter_of(path).filter(|interpreter| !self.has_command(interpreter)));
+            missing.into_iter().for_each(|name| lacking.entry(name).or_default().push(path));
+        }
+        for (name, users) in lacking {
+            let fix = if peers.contains(&name) {
+                "Put its folder on LD_LIBRARY_PATH with --env"
+            } else {
+                "Add it with --copy, or use a --base that has it"
+            };
+            let others =
+                if users.len() > 1 { format!(" and {} more need", users.len() - 1) } else { " needs".to_owned() };
+            self.warnings
+                .push(format!("{}{others} {name}, which isn't found in the image. {fix}.", users[0].display()));
+        }
+        if let Some(command) = self.settings.run.iter().flatten().next().filter(|command| !self.has_command(command)) {
+            self.warnings.push(format!("The run command {command} isn't in the image."));
+        }
+        if self.files.data("/bin/sh").is_none() {
+            self.warnings.push("The base has no /bin/sh, so only `apptainer exec` works. For a default base with one, try `cudapin catalog update`, then --upgrade.".to_owned());
+        }
+        Ok(())
+    }
+
+    /// The program that an executable script's first line names.
+    fn interpreter_of(&self, path: &Path) -> Option<String> {
+        let start =
+            self.files.get(path).filter(|node| node.mode & 0o100 != 0).and(self.files.data(path))?.head(256).ok()?;
+        let line = String::from_utf8_lossy(start.strip_prefix(b"#!")?).into_owned();
+        line.lines()
+            .next()?
+            .split_whitespace()
+            .find(|word| *word != "/usr/bin/env" && !word.starts_with('-'))
+            .map(str::to_owned)
+    }
+
+    /// A relative path depends on where the container is started, so it can't be judged.
+    fn has_command(&self, command: &str) -> bool {
+        let path =
+            self.settings.env.get("PATH").or(self.base.env.get("PATH")).map_or(super::DEFAULT_PATH, String::as_str);
+        command.contains('/') && !command.starts_with('/')
+            || path.split(':').any(|folder| self.files.data(Path::new(folder).join(command)).is_some())
+    }
+}

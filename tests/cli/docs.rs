@@ -1,0 +1,212 @@
+//! The manual and the schema say what the program does.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use regex_lite::Regex;
+use serde_json::Value;
+
+use crate::support::{Run, World, files_under};
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+pub fn read(name: &str) -> String {
+    std::fs::read_to_string(root().join(name)).unwrap()
+}
+
+fn texts(folder: &str, ending: &str) -> Vec<(PathBuf, String)> {
+    let names = files_under(&root().join(folder)).into_iter().filter(|name| name.ends_with(ending));
+    names.map(|name| (root().join(folder).join(&name), read(&format!("{folder}/{name}")))).collect()
+}
+
+fn pages() -> Vec<(PathBuf, String)> {
+    [vec![(root().join("README.md"), read("README.md"))], texts("docs", ".md")].concat()
+}
+
+fn all(pattern: &str, text: &str) -> BTreeSet<String> {
+    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
+}
+
+fn source() -> String {
+    texts("src", ".rs").into_iter().map(|(_, text)| text).collect()
+}
+
+/// Each command, with those under it.
+fn commands(world: &World, above: &str) -> Vec<String> {
+    let help = world.run(&format!("{above} --help")).ok().stdout.clone();
+    let listed = help.split_once("Commands:\n").map_or("", |(_, rest)| rest.split("\n\n").next().unwrap());
+    let names = all(r"(?m)^  ([a-z]+)", listed)
+        .into_iter()
+        .filter(|name| name != "help")
+        .map(|name| format!("{above} {name}").trim().to_owned());
+    names.flat_map(|name| [commands(world, &name), vec![name]].concat()).collect()
+}
+
+/// The command lines of blocks, and those in backquotes, up to where the shell takes over.
+fn command_lines(page: &str) -> BTreeSet<String> {
+    let lines = [
+        all(r"(?m)^    (?:\$ |!|srun --gpus 1 )?cudapin ([a-z].*)", page),
+        all(r"[`(]cudapin ([a-z][^`)]*)[`)]", page),
+    ]
+    .into_iter()
+    .flatten();
+    lines
+        .map(|line| line.split(['#', '|', '>', '&']).next().unwrap().trim_end_matches('\\').replace('\n', " "))
+        .collect()
+}
+
+#[test]
+fn every_command_line_in_the_manual_and_in_messages_is_accepted() {
+    let world = World::bare();
+    let in_messages = all(r"`cudapin ([a-z][^`{\\]*)`", &source());
+    let lines: BTreeSet<String> = pages().iter().flat_map(|(_, page)| command_lines(page)).chain(in_messages).collect();
+    assert!(lines.len() > 50);
+    for line in lines {
+        // With --help last, every other argument is checked and nothing is done. Placeholders are in capitals.
+        let words = shlex::split(line.split(" -- ").next().unwrap()).unwrap_or_default();
+        let is_placeholder = |word: &String| word.starts_with('{') || word.chars().all(|c| c.is_ascii_uppercase());
+        let ran = world
+            .command("")
+            .args(words.iter().filter(|word| *word != "--").map(|word| if is_placeholder(word) { "12" } else { word }))
+            .arg("--help")
+            .ran();
+        assert!(ran.code == Some(0) || ran.stderr.contains("a value is required"), "cudapin {line}\n{}", ran.stderr);
+    }
+}
+
+#[test]
+fn the_reference_has_every_command_flag_and_variable_and_no_other() {
+    let (world, reference) = (World::bare(), read("docs/commands.md"));
+    let mut flags = BTreeSet::new();
+    for command in commands(&world, "") {
+        assert!(reference.contains(&format!("`{command}")), "{command}");
+        flags.extend(all(r"(?m)^ +(?:-\w, )?(--[a-z-]+)", &world.run(&format!("{command} --help")).stdout));
+    }
+    assert_eq!(all(r"(--[a-z][a-z-]+)", &reference), flags);
+    assert_eq!(all(r"(CUDAPIN_[A-Z_]+)", &reference), all(r#""(CUDAPIN_[A-Z_]+)""#, &source()));
+}
+
+#[test]
+fn the_troubleshooting_page_has_doctors_codes_and_each_has_a_test() {
+    let doctor: String = [texts("src/doctor", ".rs"), texts("src/cli", "doctor.rs")]
+        .concat()
+        .into_iter()
+        .map(|(_, text)| text)
+        .collect();
+    let codes = all(r#"Finding::(?:error|warning)\(\s*"([a-z-]+)""#, &doctor);
+    let page = read("docs/troubleshooting.md");
+    let first_cells =
+        page.split("## By doctor's code").nth(1).unwrap().lines().filter_map(|line| line.split('|').nth(1));
+    assert_eq!(all("`([a-z-]+)`", &first_cells.collect::<String>()), codes);
+    let planted = all(r"(?:error|warning):([a-z-]+)", &(read("tests/cli/doctor.rs") + &read("tests/cli/forward.rs")));
+    assert_eq!(planted, codes);
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    for (path, page) in pages() {
+        for link in all(r"\]\(([^)]+)\)", &page) {
+            let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
+            let target =
+                std::fs::read_to_string(if file.is_empty() { path.clone() } else { path.with_file_name(file) })
+                    .expect(&link);
+            let slug = |heading: String| {
+                heading.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+            };
+            assert!(
+                anchor.is_empty() || all(r"(?m)^#+ (.*)", &target).into_iter().map(slug).any(|slug| slug == anchor),
+                "{link} in {}",
+                path.display()
+            );
+        }
+    }
+}
+
+#[test]
+fn the_table_of_choices_is_what_lock_gives() {
+    let page = read("docs/choosing.md");
+    let rows: Vec<_> = Regex::new(r"(?m)^\| `(--[^`]+)`[^|]*\| ([0-9.]+)").unwrap().captures_iter(&page).collect();
+    assert!(rows.len() >= 5);
+    for row in rows {
+        World::bare().run(&format!("lock --arch x86_64 {}", &row[1])).ok().prints(&format!("CUDA {}:", &row[2]));
+    }
+}
+
+pub fn example_yaml() -> String {
+    read("docs/formats.md").split("```yaml\n").nth(1).unwrap().split("```").next().unwrap().to_owned()
+}
+
+#[test]
+fn the_example_file_locks() {
+    let world = World::bare();
+    world.write("cudapin.yaml", example_yaml());
+    world.write("targets/h100.yaml", "{driver: 550, gpus: [h100], arch: x86_64}");
+    world.linked_to("vendor/app", &["libcudart.so.12"], &[]);
+    world.run("lock").ok().prints("CUDA 12.2.2").prints("nvcc");
+}
+
+#[test]
+fn the_schema_has_the_programs_own_keys_and_names() {
+    let (world, schema) = (World::bare(), serde_json::from_str::<Value>(&read("schema/cudapin.schema.json")).unwrap());
+    for (yaml, place) in [
+        ("zzz: 1", "/properties"),
+        ("image: {zzz: 1}", "/properties/image/properties"),
+        ("targets: [{zzz: 1}]", "/definitions/target/properties"),
+        ("targets: [{gpus: [{zzz: 1}]}]", "/definitions/gpu/properties"),
+        ("targets: [{status: zzz}]", "/definitions/target/properties/status/enum"),
+        ("with: zzz", "/definitions/component/enum"),
+        ("source: zzz", "/definitions/source/enum"),
+        ("prefer: zzz", "/properties/prefer/enum"),
+        ("compat: zzz", "/properties/compat/enum"),
+        ("for: zzz", "/definitions/consumer/examples"),
+    ] {
+        world.write("cudapin.yaml", yaml);
+        let listed =
+            all(r"(?:one of:|presets are) ([^)\n]+[a-z])", &world.run("lock").exits(2).stderr).pop_first().unwrap();
+        let in_schema: BTreeSet<&str> = match schema.pointer(place).unwrap() {
+            Value::Object(keys) => keys.keys().map(String::as_str).collect(),
+            names => names.as_array().unwrap().iter().filter_map(Value::as_str).collect(),
+        };
+        assert_eq!(listed.split(", ").collect::<BTreeSet<_>>(), in_schema, "{place}");
+    }
+}
+
+#[test]
+fn completions_and_man_pages_have_every_command() {
+    let world = World::bare();
+    for shell in ["bash", "zsh", "fish"] {
+        world.run(&format!("completions {shell}")).ok().prints("doctor").prints("require-gpu").never("__manual");
+    }
+    world.run("__manual man").ok();
+    let pages = commands(&world, "").into_iter().map(|command| format!("cudapin-{}.1", command.replace(' ', "-")));
+    assert_eq!(
+        files_under(&world.path("man")).into_iter().collect::<BTreeSet<_>>(),
+        pages.chain(["cudapin.1".to_owned()]).collect()
+    );
+}
+
+#[test]
+fn the_headline_figures_and_the_chart_are_the_benchmarks() {
+    let (measured, pattern) = (read("docs/performance.md"), r"([0-9.]+ (?:s|ms|MiB))\b");
+    let readme = read("README.md");
+    let headlines = readme.split("## Figures").nth(1).unwrap().split("\n## ").next().unwrap();
+    for text in [headlines, &read("docs/install.svg")] {
+        let figures = all(pattern, text);
+        assert!(figures.len() > 3 && figures.is_subset(&all(pattern, &measured)), "{figures:?}");
+    }
+}
+
+#[test]
+fn each_module_uses_only_those_below_it() {
+    let page = read("docs/architecture.md");
+    let order: Vec<_> = page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    for (path, text) in texts("src", ".rs").iter().filter(|(path, _)| !path.ends_with("main.rs")) {
+        let module = path.strip_prefix(root().join("src")).unwrap().iter().next().unwrap().to_str().unwrap();
+        let place = order.iter().position(|name| *name == module.trim_end_matches(".rs")).expect(module);
+        let named = all(r"crate::(\w+|\{[^}]*\})", text).into_iter().flat_map(|group| all(r"(\w+)", &group));
+        let above: Vec<_> = named.filter(|name| order[..place].contains(&&**name)).collect();
+        assert!(above.is_empty(), "{} uses {above:?}", path.display());
+    }
+}
