@@ -76,7 +76,7 @@ impl From<io::Error> for Error {
             StorageFull => failed.hint(format!("The disk is full. {MAKE_ROOM}")),
             QuotaExceeded => failed.hint(format!("Your quota of bytes or files is used up. {MAKE_ROOM}")),
             PermissionDenied | ReadOnlyFilesystem => {
-                failed.hint("Choose folders that you can write to, with --project, --prefix or --cache-dir.")
+                failed.hint("Choose a folder that you can write to: with --project, --prefix, --cache-dir, or the flag that names the output.")
             }
             _ => failed,
         }

@@ -5,12 +5,13 @@ pub mod import;
 mod names;
 mod presets;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 pub use hardware::HARDWARE;
-pub use names::{TypedDriver, TypedGpu, capability_of, implies_arm, is_consumer_card, is_jetson};
+pub use names::{TypedDriver, TypedGpu, capability_of, implies_arm, is_consumer_card, is_driver_version, is_jetson};
 pub use presets::{PRESETS, preset};
 
 use crate::error::{Error, Result};
@@ -102,13 +103,22 @@ impl Catalog {
         self.releases.iter().find(|release| release.cuda == cuda)
     }
 
-    /// Adds the releases that only `other` has.
-    pub fn or(self, mut other: Self) -> Self {
-        other.releases.retain(|release| self.release(release.cuda).is_none());
-        Self::new(
-            [self.releases, other.releases].concat(),
-            if self.extras.is_empty() { other.extras } else { self.extras },
-        )
+    /// Adds what only `other` knows of: releases, components, and major versions of the extras. An update that an older
+    /// cudapin saved then hides nothing that a newer one has built in.
+    pub fn or(mut self, other: Self) -> Self {
+        let line = |package: &Package| (package.arch, package.component, package.for_cuda, package.version.major());
+        let components: BTreeSet<Component> = self.packages().map(|package| package.component).collect();
+        let lines: BTreeSet<_> = self.extras.iter().map(line).collect();
+        for release in other.releases {
+            match self.releases.iter_mut().find(|own| own.cuda == release.cuda) {
+                Some(own) => own
+                    .packages
+                    .extend(release.packages.into_iter().filter(|package| !components.contains(&package.component))),
+                None => self.releases.push(release),
+            }
+        }
+        self.extras.extend(other.extras.into_iter().filter(|package| !lines.contains(&line(package))));
+        Self::new(self.releases, self.extras)
     }
 
     /// One line for each package, so that a change reads well in a diff.
@@ -158,6 +168,15 @@ mod tests {
     #[test]
     fn the_built_in_file_is_exactly_what_the_generator_writes() {
         assert_eq!(Catalog::built_in().to_json(), include_str!("../../manifests/releases.json"));
+    }
+
+    #[test]
+    fn an_old_update_hides_nothing_that_is_built_in() {
+        let mut old = Catalog::built_in();
+        old.releases.remove(0);
+        old.releases.iter_mut().for_each(|release| release.packages.retain(|package| !package.component.is("curand")));
+        old.extras.retain(|package| package.for_cuda != Some(13));
+        assert!(old.or(Catalog::built_in()).to_json() == Catalog::built_in().to_json());
     }
 
     #[test]

@@ -81,6 +81,14 @@ impl FromStr for TypedGpu {
             Self(Gpu { name: Some(card.to_owned()), capability: Some(capability) })
         };
         let typed = words(input);
+        // `a10O` would otherwise pass for an A10.
+        let digit_for =
+            |word: &str| [("o", "0"), ("oo", "00")].into_iter().find(|pair| pair.0 == word).map(|pair| pair.1);
+        if let Some((letters, digits)) = typed.last().and_then(|word| Some((word, digit_for(word)?))) {
+            let guess = input.to_lowercase().strip_suffix(letters.as_str()).map(|start| format!("{start}{digits}"));
+            return Err(format!("unknown GPU `{input}`{}", text::did_you_mean(guess)));
+        }
+
         if let Some(card) = card_in(&typed) {
             let rest = typed.join(" ").replacen(&words(card.0).join(" "), "", 1);
             if card_in(&words(&rest)).is_some_and(|other| other.1 != card.1) {
@@ -135,16 +143,18 @@ impl TypedDriver {
     }
 }
 
+pub fn is_driver_version(version: &Version) -> bool {
+    (300..1000).contains(&version.major()) && version.parts().len() <= 3
+}
+
 impl FromStr for TypedDriver {
     type Err = String;
 
     fn from_str(input: &str) -> Result<Self, String> {
         let number = input.trim().trim_start_matches(['r', 'R', 'v', 'V']);
         match (number.parse::<Version>(), number.parse::<CudaVersion>()) {
-            (Ok(version), _) if (300..1000).contains(&version.major()) && version.parts().len() <= 3 => {
-                Ok(Self::Version(version))
-            }
-            (_, Ok(cuda)) if cuda.major < 30 => Ok(Self::Cuda(cuda)),
+            (Ok(version), _) if is_driver_version(&version) => Ok(Self::Version(version)),
+            (_, Ok(cuda)) if cuda.major < 30 && cuda.minor < 20 => Ok(Self::Cuda(cuda)),
             _ => {
                 let guess =
                     guess_cuda(number).map(|guess| if guess.contains('.') { guess } else { format!("{guess}.0") });

@@ -163,6 +163,10 @@ fn prune(context: &Context, all: bool, dry_run: bool, as_json: bool) -> Result<(
     match (removed.len(), dry_run) {
         (0, _) => ui::result("Nothing to prune"),
         (_, true) => ui::result(format_args!("Would free {}", text::size(tally.freed()))),
+        (_, false) if all => ui::result(format_args!(
+            "Freed {}. What a prefix shares is freed when the prefix goes.",
+            text::size(tally.freed())
+        )),
         (_, false) => ui::result(format_args!("Freed {}", text::size(tally.freed()))),
     }
 }

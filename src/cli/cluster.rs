@@ -105,7 +105,8 @@ pub fn test(
         let nodes = results.iter().map(|(answer, verdict, detail, stages)| {
             json!({"node": answer.node, "partition": answer.partition, "verdict": verdict, "detail": detail, "stages": stages})
         });
-        ui::json(&json!({"verdict": verdict, "nodes": nodes.collect::<Vec<_>>()}))?;
+        let stages = results.iter().find(|result| result.1 == verdict).map(|result| &result.3);
+        ui::json(&json!({"verdict": verdict, "stages": stages, "nodes": nodes.collect::<Vec<_>>()}))?;
     } else {
         let rows = results.iter().map(|(answer, verdict, detail, _)| {
             vec![answer.node.clone(), answer.partition.clone(), verdict.to_string(), detail.clone()]

@@ -6,8 +6,10 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::Cli;
+use crate::catalog::PRESETS;
 use crate::error::{Exit, Result};
-use crate::ui;
+use crate::model::{Arch, Compat, Component, Prefer, Source};
+use crate::{image, ui};
 
 pub const MANUAL: &str = "__manual";
 
@@ -26,9 +28,32 @@ fn command() -> clap::Command {
     bare.about(whole.get_about().cloned().unwrap_or_default()).after_help(super::AFTER_HELP).subcommands(shown)
 }
 
+/// The flags take more spellings than these, so only a shell is told of them.
+fn with_values(command: clap::Command) -> clap::Command {
+    fn names(values: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+        values.into_iter().map(|value| value.to_string()).collect()
+    }
+    let is_env = command.get_name() == "env";
+    command.mut_args(|arg| {
+        let values = match arg.get_id().as_str() {
+            "format" if is_env => names(super::env::Format::ALL),
+            "format" => names(image::Format::ALL),
+            "with" | "without" => names(Component::offered()),
+            "source" => names(Source::ALL),
+            "arch" => names(Arch::ALL),
+            "prefer" => names(Prefer::ALL),
+            "compat" => names(Compat::ALL),
+            "consumers" => names(PRESETS.iter().map(|preset| &preset.name)),
+            "command" => return arg.value_hint(clap::ValueHint::CommandName),
+            _ => return arg,
+        };
+        arg.value_parser(clap::builder::PossibleValuesParser::new(values))
+    })
+}
+
 pub fn run(args: &Args) -> Result<Exit> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut command(), "cudapin", &mut script);
+    clap_complete::generate(args.shell, &mut command().mut_subcommands(with_values), "cudapin", &mut script);
     ui::result(String::from_utf8_lossy(&script).trim_end()).map(|()| Exit::Done)
 }
 

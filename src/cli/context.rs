@@ -56,6 +56,21 @@ impl Context {
         flag.map(|path| self.process.absolute(path)).or_else(|| self.process.path(variable))
     }
 
+    /// For `--verbose`.
+    pub fn explain_places(&self) {
+        let Places { project, prefix, cache_dir, catalog } = &self.places;
+        for (name, flag, variable) in [
+            ("--project", project, "CUDAPIN_PROJECT"),
+            ("--prefix", prefix, "CUDAPIN_PREFIX"),
+            ("--cache-dir", cache_dir, "CUDAPIN_CACHE_DIR"),
+            ("--catalog", catalog, "CUDAPIN_CATALOG"),
+        ] {
+            if let Some(path) = self.place(flag.as_ref(), variable).filter(|_| flag.is_none()) {
+                ui::detail(format_args!("{name} is {}, from {variable}", path.display()));
+            }
+        }
+    }
+
     pub fn given_project(&self) -> Option<PathBuf> {
         self.place(self.places.project.as_ref(), "CUDAPIN_PROJECT")
     }
@@ -87,7 +102,7 @@ impl Context {
     /// The lock, if `installed` is what it describes. A project's own prefix that has fallen behind gets a warning.
     pub fn lock_of(&self, project: &Project, installed: &Installed) -> Result<Option<Lock>> {
         let Some(lock) = project.read_lock()? else { return Ok(None) };
-        if selection(&lock).id() == installed.manifest.selection.id() {
+        if selection(&lock).is_same(&installed.manifest.selection) {
             return Ok(Some(lock));
         }
         if self.given_prefix().is_none() {
@@ -157,7 +172,7 @@ pub fn handle_interrupts() {
         ui::clear_bars();
         ui::error(
             &Error::failed("interrupted. Nothing was left half done")
-                .hint("Run the same command again; downloads resume where they stopped."),
+                .hint("Run the same command again; any download resumes where it stopped."),
         );
     });
 }

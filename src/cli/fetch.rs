@@ -51,7 +51,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     } else {
         (Locking::decide(context, &project, &args.choices, policy)?, 0)
     };
-    if !args.json {
+    if !args.json && ui::shows(ui::Verbosity::Normal) {
         ui::result(locking.describe())?;
     }
     locking.warn();

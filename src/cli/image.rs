@@ -74,7 +74,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     if !is_overlay {
         imaging.pin(&mut locking, arch, &additions)?;
     }
-    if !args.json {
+    if !args.json && ui::shows(ui::Verbosity::Normal) {
         ui::result(locking.describe())?;
     }
     locking.warn();

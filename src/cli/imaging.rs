@@ -11,7 +11,7 @@ use crate::image::base::{self, Base, BaseSpec};
 use crate::image::{Additions, Data, Output};
 use crate::model::{Arch, Blob, Version};
 use crate::project::{BasePin, CONFIG_FILE, Choices, Copy, ImageSettings, LOCK_FILE, Lock, Project};
-use crate::store::Store;
+use crate::store::{Claim, Store};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -61,6 +61,8 @@ pub struct Imaging<'a> {
     pin: BasePin,
     loaded: BTreeMap<Arch, Base>,
     scratch: &'a Path,
+    /// Keeps a prune away from the base's blobs.
+    _claim: Claim,
 }
 
 impl<'a> Imaging<'a> {
@@ -132,6 +134,7 @@ impl<'a> Imaging<'a> {
             pin,
             loaded: BTreeMap::new(),
             scratch,
+            _claim: store.claim(&[]),
         })
     }
 

@@ -56,6 +56,8 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         [] => request.consumers.iter().map(|consumer| quote(&consumer.name)).collect(),
         given => given.iter().map(consumer).collect(),
     };
+    let pinned = lock.as_ref().and_then(|lock| lock.image.as_ref()).map(|pin| &pin.base);
+    let base = pinned.filter(|base| base.starts_with("docker://"));
     let entries = [
         (
             "Which releases will do. The default is the newest that every target runs natively.",
@@ -106,6 +108,12 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
             "prefix",
             context.given_prefix().map(|prefix| format!(" {}", relative(&prefix))),
             " .cuda",
+        ),
+        (
+            "What `cudapin image` builds on.",
+            "image",
+            base.map(|base| format!(" {{base: {}}}", quote(base))),
+            " {base: \"docker://ubuntu:24.04\"}",
         ),
     ];
     let entries = entries.into_iter().map(|(comment, key, value, example)| match value {

@@ -4,8 +4,9 @@ use serde_json::json;
 
 use super::context::{Context, SiteCaches, Supply, handle_interrupts, selection};
 use super::locking::{Locking, Policy};
-use super::testing::{self, LOCK_FOR_THIS_MACHINE, Timeout};
+use super::testing::{self, Timeout};
 use crate::activate::{check_searchable, path_trouble};
+use crate::doctor::LOCK_FOR_THIS_MACHINE;
 
 use crate::error::{Error, Exit, Result};
 use crate::host::compiler::{self, Choice};

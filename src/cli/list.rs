@@ -1,5 +1,6 @@
 //! `cudapin list`
 
+use console::style;
 use serde_json::json;
 
 use super::Context;
@@ -32,7 +33,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     }
     .wanted()?;
     let catalog = context.catalog()?;
-    let keep = lock.filter(|lock| lock.request.prefer == wanted.request.prefer).map(|lock| lock.cuda);
+    let keep = lock.and_then(|lock| lock.release_for(&wanted.request));
     let chosen =
         resolve::resolve(&catalog, &wanted.request, &wanted.targets, keep).ok().map(|resolution| resolution.cuda);
     let releases = Releases::new(&catalog, &wanted.request, &wanted.targets, chosen);
@@ -82,7 +83,11 @@ impl Releases {
                 self.verdict(assessment),
             ]
         });
-        text::table(&std::iter::once(header).chain(rows).collect::<Vec<_>>())
+        let table = text::table(&std::iter::once(header).chain(rows).collect::<Vec<_>>());
+        let lines =
+            table.lines().map(|line| if line.starts_with('*') { style(line).green().bold() } else { style(line) });
+        let legend = self.chosen.map(|cuda| format!("\n\nThe choice, marked *, is CUDA {cuda}.")).unwrap_or_default();
+        text::join(lines, "\n") + &legend
     }
 
     pub fn to_json(&self) -> serde_json::Value {

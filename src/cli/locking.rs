@@ -55,8 +55,7 @@ impl Locking {
     ) -> Result<Self> {
         let old = project.read_lock()?;
         if policy == Policy::Frozen && old.is_none() {
-            return Err(Error::failed(format!("there is no {LOCK_FILE} in {}", project.root.display()))
-                .hint("Run `cudapin lock` first."));
+            return Err(project.no_lock());
         }
         let afresh = policy == Policy::Upgrade;
         let wanted = Settings { process: &context.process, choices, project, lock: old.as_ref(), afresh }.wanted()?;
@@ -64,19 +63,29 @@ impl Locking {
         if let Some(old) = old.as_ref().filter(|_| !afresh) {
             let changes = wanted.changes_from(old);
             if changes.is_empty() {
-                return Ok(Self { lock: old.clone(), reason: "as locked".to_owned(), reasons, changed: false });
+                let mut lock = old.clone();
+                // A value that was assumed or probed may now be stated, and an upgrade must then keep it.
+                if policy != Policy::Frozen {
+                    (lock.targets, lock.probed) = (wanted.targets, wanted.probed);
+                }
+                return Ok(Self { changed: lock != *old, lock, reason: "as locked".to_owned(), reasons });
             }
             if policy == Policy::Frozen {
                 return Err(Error::failed(format!("{LOCK_FILE} is out of date:\n  {}", changes.join("\n  ")))
-                    .hint("Run `cudapin lock` with the same flags."));
+                    .hint(match project.config {
+                    Some(_) => "Run `cudapin lock`, with the same flags. To keep what the lock has, put it in cudapin.yaml.",
+                    None => "Run `cudapin lock`, with the same flags.",
+                }));
             }
             changes.iter().for_each(|change| ui::note(format_args!("Locking again: {change}")));
             warn_of_dropped(old, &wanted.request, choices);
         }
+        if project.config.is_some() && choices.changes_request() {
+            ui::note(format_args!("These flags hold for this run only. To keep them, put them in {CONFIG_FILE}."));
+        }
         let catalog = context.catalog()?;
-        // A change of preference is a request to choose again.
-        let keep =
-            old.as_ref().filter(|old| !afresh && old.request.prefer == wanted.request.prefer).map(|old| old.cuda);
+
+        let keep = old.as_ref().filter(|_| !afresh).and_then(|old| old.release_for(&wanted.request));
         let mut targets = wanted.targets.clone();
         for target in targets.iter_mut().filter(|_| old.as_ref().is_none_or(|old| old.glibc_beyond_targets().is_some()))
         {

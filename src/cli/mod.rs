@@ -121,6 +121,7 @@ impl Cli {
             _ => Verbosity::Normal,
         });
         let context = &Context { process: Process::current()?, places: self.places };
+        context.explain_places();
         match self.command {
             Command::Install(args) => install::run(context, &args),
             Command::Run(args) => run::run(context, &args),

@@ -18,11 +18,7 @@ pub struct Args {
 
 pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     let project = context.project()?;
-    let absent = || {
-        Error::failed(format!("there is no {LOCK_FILE} in {}", project.root.display()))
-            .hint("Run `cudapin lock` first.")
-    };
-    let lock = project.read_lock()?.ok_or_else(absent)?;
+    let lock = project.read_lock()?.ok_or_else(|| project.no_lock())?;
     let arch = args.arch.unwrap_or_else(|| lock.install_arch());
     if !lock.architectures().contains(&arch) {
         return Err(Error::usage(format!("{LOCK_FILE} has nothing for {arch}")));

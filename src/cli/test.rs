@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::Context;
-use super::testing::{self, LOCK_FOR_THIS_MACHINE, Timeout};
+use super::testing::{self, Timeout};
 use crate::activate::Environment;
+use crate::doctor::LOCK_FOR_THIS_MACHINE;
 use crate::error::{Error, Exit, Result};
 use crate::prefix::State;
 use crate::smoke::{self, GpuStages, Report, StageName, Subject, Verdict};

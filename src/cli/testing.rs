@@ -36,9 +36,6 @@ pub fn cannot_run(selection: &Selection, lock: Option<&Lock>, machine: &Reading)
     resolve::cannot_run(selection.cuda, &selection.packages, promised, driver, &machine.gpus)
 }
 
-pub const LOCK_FOR_THIS_MACHINE: &str =
-    "To lock for this machine: cudapin probe -o here.yaml && cudapin install --target here.yaml";
-
 pub fn test_prefix(
     context: &Context,
     prefix: &Prefix,

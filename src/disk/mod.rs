@@ -101,7 +101,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
     let scratch = Scratch::name_in(path.parent().unwrap_or(Path::new(".")));
     match fs_err::rename(path, scratch.path()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        other => other,
+        other => other.and_then(|()| scratch::erase(scratch.path())),
     }
 }
 

@@ -47,7 +47,8 @@ impl Scratch {
     pub fn folder_in(parent: &Path) -> io::Result<Self> {
         fs_err::create_dir_all(parent)?;
         let scratch = Self::name_in(parent);
-        fs_err::create_dir(&scratch.path)?;
+        std::fs::create_dir(&scratch.path)
+            .map_err(|error| io::Error::new(error.kind(), format!("can't write to {}: {error}", parent.display())))?;
         Ok(scratch)
     }
 
@@ -76,17 +77,18 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        erase(&self.path);
+        let _ = erase(&self.path);
         self.disown();
     }
 }
 
-fn erase(path: &Path) {
-    let _ = match path.symlink_metadata() {
-        Ok(metadata) if metadata.is_dir() => std::fs::remove_dir_all(path),
-        Ok(_) => std::fs::remove_file(path),
-        Err(error) => Err(error),
+pub(super) fn erase(path: &Path) -> io::Result<()> {
+    let erased = if path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+        fs_err::remove_dir_all(path)
+    } else {
+        fs_err::remove_file(path)
     };
+    erased.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 fn beat() {
@@ -112,7 +114,7 @@ pub fn clean_up_on_signal(announce: fn()) {
             let held = held();
             announce();
             // Twice, because other threads may still be adding files during the first pass.
-            held.iter().chain(held.iter()).for_each(|path| erase(path));
+            held.iter().chain(held.iter()).for_each(|path| drop(erase(path)));
             let _ = signal_hook::low_level::emulate_default_handler(signal);
         }
     });

@@ -45,7 +45,7 @@ fn presence(patient: &Patient<'_>, probe: &Probe) -> Option<Finding> {
         _ if absent => {
             let fix = match start_flag {
                 _ if Path::new(WSL_LIBRARIES).is_dir() => "This is WSL2. Install NVIDIA's Windows driver, and no Linux one.".to_owned(),
-                Some(flag) => format!("That is usual on a login node. On a GPU node, start this container with {flag}."),
+                Some(flag) => format!("This is a container. To see a GPU, it must be started with {flag}, on a machine that has one."),
                 None => "That is usual on a login node. Run this in a job with a GPU; if it's the same there, ask an admin to load the driver.".to_owned(),
             };
             Finding::error("driver-absent", "libcuda.so.1", "No NVIDIA driver is running here.", fix)

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::identity::{self, Identity, USE_OURS};
+use super::fit::{self, USE_OURS};
+use super::identity::Identity;
 use super::{Finding, Patient, Report, Sighting};
 use crate::activate::{LIBRARY_PATH, is_stubs};
 use crate::elf::loader::{Route, System};
@@ -77,13 +78,13 @@ pub fn check(patient: &Patient<'_>, probe: &Probe, system: &HostSystem, report: 
         );
     }
 
-    report.findings.extend(identity::check_agreement(patient.catalog, &identities));
+    report.findings.extend(fit::check_agreement(patient.catalog, &identities));
     // The prefix's own check covers its libraries, and knows of a forward-compatibility driver.
     let others = mains
         .iter()
         .copied()
         .filter(|library| patient.prefix.is_none_or(|prefix| !library.path.starts_with(prefix.path())));
-    let unfit = identity::check_fit(patient.catalog, &others.collect::<Vec<_>>(), &probe.reading);
+    let unfit = fit::check_fit(patient.catalog, &others.collect::<Vec<_>>(), &probe.reading);
     // With `cudapin run`, another CUDA's faults stop nothing.
     report.findings.extend(
         unfit.into_iter().map(|finding| if patient.installed.is_some() { finding.fatal_if(false) } else { finding }),

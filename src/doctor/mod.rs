@@ -3,6 +3,7 @@
 mod code;
 mod driver;
 mod finding;
+mod fit;
 mod identity;
 mod libraries;
 mod nvcc;
@@ -16,6 +17,7 @@ use std::path::Path;
 use serde::Serialize;
 
 pub use finding::{Finding, Severity};
+pub use prefix::LOCK_FOR_THIS_MACHINE;
 pub use python::warnings_for;
 
 use crate::catalog::Catalog;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Finding, Patient, Report, identity};
+use super::{Finding, Patient, Report, fit};
 use crate::catalog::HARDWARE;
 use crate::host::{self, Probe, compiler};
 use crate::model::Target;
@@ -51,7 +51,7 @@ pub fn check(patient: &Patient<'_>, Probe { reading, .. }: &Probe, report: &mut 
                 GET_OURS,
             )),
         });
-        let fault = identity::gpu_fault(cuda, &reading.gpus);
+        let fault = fit::gpu_fault(cuda, &reading.gpus);
         findings.extend(fault.map(|(obstacle, fatal)| {
             Finding::error("nvcc-gpu", &at, format!("nvcc {cuda} {obstacle}."), GET_OURS).fatal_if(fatal)
         }));

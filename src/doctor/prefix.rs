@@ -8,7 +8,8 @@ use crate::project::LOCK_FILE;
 use crate::resolve;
 use crate::store::Depth;
 
-const LOCK_AGAIN: &str = "To lock for this machine: cudapin probe -o here.yaml && cudapin install --target here.yaml";
+pub const LOCK_FOR_THIS_MACHINE: &str =
+    "To lock for this machine: cudapin probe -o here.yaml && cudapin install --target here.yaml";
 
 pub fn check(patient: &Patient<'_>, Probe { reading, .. }: &Probe, report: &mut Report) {
     let Some(prefix) = patient.prefix else { return };
@@ -40,7 +41,7 @@ pub fn check(patient: &Patient<'_>, Probe { reading, .. }: &Probe, report: &mut 
             "Run `cudapin verify --repair`.",
         ));
     }
-    let current = patient.lock.filter(|lock| lock.selection(lock.install_arch()) == *selection);
+    let current = patient.lock.filter(|lock| lock.selection(lock.install_arch()).is_same(selection));
     if let Some(lock) = patient.lock.filter(|_| current.is_none()) {
         let message = selection.differs_from(&lock.selection(lock.install_arch()));
         findings.push(Finding::warning("prefix-outdated", &at, message, "Run `cudapin install`."));
@@ -53,7 +54,8 @@ pub fn check(patient: &Patient<'_>, Probe { reading, .. }: &Probe, report: &mut 
     // A login node need not run what its GPU nodes do.
     let has_gpu = !reading.gpus.is_empty();
     findings.extend(reasons.into_iter().flatten().map(|reason| {
-        Finding::error("prefix-unfit", &at, format!("The prefix doesn't fit: {reason}."), LOCK_AGAIN).fatal_if(has_gpu)
+        Finding::error("prefix-unfit", &at, format!("The prefix doesn't fit: {reason}."), LOCK_FOR_THIS_MACHINE)
+            .fatal_if(has_gpu)
     }));
     let folder = installed.folder.join("compat");
     if selection.has("compat")

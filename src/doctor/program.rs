@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::identity::{self, Identity};
+use super::fit;
+use super::identity::Identity;
 use super::libraries::{self, Visible};
 use super::{Finding, Patient, Report, Sighting, code, python};
 use crate::activate::is_stubs;
@@ -86,12 +87,8 @@ impl Checker<'_> {
 
         let identities: Vec<Identity> =
             resolved.loader.loaded().filter_map(|found| Identity::of(&found.path)).collect();
-        report.findings.extend(identity::check_agreement(self.patient.catalog, &identities));
-        report.findings.extend(identity::check_fit(
-            self.patient.catalog,
-            &Vec::from_iter(&identities),
-            &self.probe.reading,
-        ));
+        report.findings.extend(fit::check_agreement(self.patient.catalog, &identities));
+        report.findings.extend(fit::check_fit(self.patient.catalog, &Vec::from_iter(&identities), &self.probe.reading));
         report.findings.extend(missing_symbols(resolved));
         let glibc = host::glibc();
         let too_new = resolved

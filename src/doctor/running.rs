@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::identity::{self, Identity};
+use super::fit;
+use super::identity::Identity;
 use super::{Finding, Patient, Report, Sighting, driver};
 use crate::activate::{LIBRARY_PATH, is_stubs};
 use crate::error::{Error, Result};
-use crate::model::{Component, is_name_of};
+use crate::model::is_name_of;
 use crate::util::text;
 use crate::{disk, host};
 
 pub fn check(patient: &Patient<'_>, pid: u32) -> Result<Report> {
     let folder = PathBuf::from(format!("/proc/{pid}"));
-    let mapped = host::mapped_files(&pid.to_string()).map_err(|error| match error.kind() {
+    let files = host::mapped_cuda_files(&pid.to_string()).map_err(|error| match error.kind() {
         ErrorKind::NotFound => Error::usage(format!("there is no process {pid} on this machine"))
             .hint("Run this on the node that it runs on. In a notebook: import os; os.getpid()"),
         _ => Error::usage(format!("can't look into process {pid}: {error}"))
@@ -29,10 +30,6 @@ pub fn check(patient: &Patient<'_>, pid: u32) -> Result<Report> {
     let environment = words("environ");
     let variables: BTreeMap<&str, &str> = environment.iter().filter_map(|entry| entry.split_once('=')).collect();
     let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let files: Vec<&PathBuf> = mapped
-        .iter()
-        .filter(|path| Component::of_library(&name(path)).is_some() || is_name_of("libcuda", &name(path)))
-        .collect();
     let open = disk::names_in(&folder.join("fd"))
         .into_iter()
         .filter_map(|fd| std::fs::read_link(folder.join("fd").join(fd)).ok());
@@ -54,7 +51,7 @@ pub fn check(patient: &Patient<'_>, pid: u32) -> Result<Report> {
         });
     }
     let identities: Vec<Identity> = files.iter().filter_map(|path| Identity::of(path)).collect();
-    report.findings.extend(identity::check_agreement(patient.catalog, &identities));
+    report.findings.extend(fit::check_agreement(patient.catalog, &identities));
     report.findings.extend(files.iter().filter(|path| path.parent().is_some_and(is_stubs)).map(|path| {
         Finding::error(
             "driver-stub",

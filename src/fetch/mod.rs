@@ -3,6 +3,7 @@
 mod address;
 mod http;
 mod index;
+mod logins;
 mod partial;
 mod ranges;
 mod registry;
@@ -28,6 +29,9 @@ use crate::process::Process;
 
 use crate::util::pipe;
 use crate::util::text;
+
+const FILL_A_FOLDER: &str = "With a connection, and with no --from or CUDAPIN_FROM, `cudapin fetch --to DIR` fills and mends such a folder. \
+    Give it the same lock or flags, and --image for a base. The cache keeps no archives.";
 
 /// Connections for the packages fetched at once. The largest goes first, and sets the pace.
 const LANES: [usize; 2] = [8, 4];
@@ -81,7 +85,7 @@ impl Fetcher {
             "",
         );
         Err(Error::failed(format!("{} missing{place}:{list}", text::count(missing.len(), "archive")))
-            .hint("On a machine with a connection, `cudapin fetch --to DIR` with the same lock or flags fills a folder for --from. The cache keeps no archives."))
+            .hint(FILL_A_FOLDER))
     }
 
     /// Runs `work` on each package, a few at a time, with the number of connections that it may use.
@@ -120,8 +124,7 @@ impl Fetcher {
             let root = if package.source == Source::Nvidia { nvidia_root(&root, package.component) } else { root };
             return Ok(root.child(&package.folder).child(&package.file));
         }
-        let project = package.file.split('-').next().unwrap_or_default().replace('_', "-");
-        let page = root.child(if package.folder.is_empty() { &project } else { &package.folder });
+        let page = root.child(&package.wheel_project());
         let files = self.http.listing(&page)?;
         if files.is_empty() {
             return Err(Error::failed(format!("{page} lists no files"))
@@ -165,7 +168,7 @@ impl Fetcher {
 
     fn blame(&self, package: &Package, error: Error) -> Error {
         if self.from.is_some() {
-            return error.hint("`cudapin fetch --to DIR` fills, and mends, a folder for --from.");
+            return error.hint(FILL_A_FOLDER);
         }
         let others = text::join(Source::ALL.iter().filter(|source| **source != package.source), ",");
         error.at(format_args!("can't fetch {} {} from {}", package.component, package.version, package.source)).hint(

@@ -1,9 +1,8 @@
 //! A container registry: its token login, its manifests, and its blobs.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Mutex;
 
-use base64::Engine;
 use oci_spec::distribution::Reference;
 
 use super::address::{Address, Login};
@@ -118,9 +117,11 @@ impl<'a> Registry<'a> {
     }
 
     fn manifest(&self, name: &str) -> Result<Vec<u8>> {
-        if self.fetcher.offline {
-            return Err(Error::failed("the lock doesn't pin this base yet, and --offline is set")
-                .hint("Run `cudapin fetch --image --to DIR` on a machine that has a connection."));
+        if self.fetcher.offline || self.fetcher.from.is_some() {
+            return Err(Error::failed(
+                "the lock doesn't pin this base yet, and --offline or --from keeps its registry out of reach",
+            )
+            .hint("Run `cudapin fetch --image --to DIR` on a machine that has a connection."));
         }
         Ok(self.fetcher.http.read_remote(&self.authorized(&format!("manifests/{name}"))?, MANIFESTS).map_err(advise)?.0)
     }
@@ -165,7 +166,8 @@ impl<'a> Registry<'a> {
 
     /// Answers `Basic` with the saved login, and `Bearer` with a token from the service that the registry names.
     fn log_in(&self, repository: &Address, challenge: &str) -> Result<Option<Login>, Failure> {
-        let saved = self.saved_login().or_else(|| self.fetcher.http.saved_login(repository));
+        let saved = super::logins::saved_login(self.process, &self.reference)
+            .or_else(|| self.fetcher.http.saved_login(repository));
         let parameter = |name: &str| Some(challenge.split_once(&format!("{name}=\""))?.1.split_once('"')?.0);
         let Some(realm) = parameter("realm").filter(|_| challenge.to_lowercase().starts_with("bearer")) else {
             return Ok(saved);
@@ -183,44 +185,6 @@ impl<'a> Registry<'a> {
             .or(answer["access_token"].as_str())
             .ok_or_else(|| Error::failed(format!("{service} gave no token")))?;
         Ok(Some(Login::Token(token.to_owned())))
-    }
-
-    /// From Apptainer's variables, or from what `docker login` and its kin have saved.
-    fn saved_login(&self) -> Option<Login> {
-        let process = self.process;
-        let variables = |tool| {
-            Some(Login::Password(
-                process.text(&format!("{tool}_DOCKER_USERNAME"))?,
-                process.text(&format!("{tool}_DOCKER_PASSWORD"))?,
-            ))
-        };
-        let in_home = |name: &str| process.home().map(|home| home.join(name));
-        let files = [
-            process.path("REGISTRY_AUTH_FILE"),
-            in_home(".apptainer/docker-config.json"),
-            in_home(".singularity/docker-config.json"),
-            process.path("XDG_RUNTIME_DIR").map(|folder| folder.join("containers/auth.json")),
-            process.path("DOCKER_CONFIG").or_else(|| in_home(".docker")).map(|folder| folder.join("config.json")),
-        ];
-        ["APPTAINER", "SINGULARITY"]
-            .into_iter()
-            .find_map(variables)
-            .or_else(|| files.into_iter().flatten().find_map(|path| self.login_in(&path)))
-    }
-
-    fn login_in(&self, path: &Path) -> Option<Login> {
-        let file: serde_json::Value = serde_json::from_str(&text::read(path, 1 << 20).ok()?).ok()?;
-        let hosts = [self.reference.registry(), self.reference.resolve_registry()];
-        let is_ours = |key: &str| {
-            key.split("://").last().and_then(|rest| rest.split('/').next()).is_some_and(|host| hosts.contains(&host))
-        };
-        let encoded = file["auths"]
-            .as_object()?
-            .iter()
-            .filter(|(key, _)| is_ours(key))
-            .find_map(|(_, entry)| entry["auth"].as_str())?;
-        let pair = String::from_utf8(base64::engine::general_purpose::STANDARD.decode(encoded).ok()?).ok()?;
-        pair.split_once(':').map(|(user, password)| Login::Password(user.to_owned(), password.to_owned()))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The rows of `nvidia-smi --query-gpu=... --format=csv`, for any query, with or without its header.
 
+use crate::catalog::is_driver_version;
 use crate::catalog::{HARDWARE, capability_of};
 use crate::model::{Capability, Gpu, Version};
 use crate::util::text;
@@ -132,7 +133,7 @@ fn is_branded(field: &str) -> bool {
 
 fn driver(field: &str) -> Option<Version> {
     let version: Version = field.parse().ok()?;
-    ((300..1000).contains(&version.major()) && (2..=3).contains(&version.parts().len())).then_some(version)
+    (is_driver_version(&version) && version.parts().len() >= 2).then_some(version)
 }
 
 fn capability(field: &str) -> Option<Capability> {

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::path::Path;
 
-use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +14,11 @@ use crate::util::text;
 use crate::util::yaml::{self, Document, Keys, List};
 
 const FORMAT: u32 = 1;
+const EXAMPLE: &str = "a target, like {driver: \"550.54.15\", gpus: [a100]}";
 const MAX_BYTES: u64 = 64 << 20;
-const READING_KEYS: &[&str] = &["driver", "cuda", "gpus", "glibc", "arch", "status", "nodes"];
+/// Those of a file that holds one target. After the first come a target's own.
+const LONE_KEYS: &[&str] = &["version", "driver", "cuda", "gpus", "glibc", "arch", "status", "nodes"];
+const READING_KEYS: &[&str] = LONE_KEYS.split_at(1).1;
 
 #[derive(Serialize, Deserialize)]
 pub struct TargetFile {
@@ -60,11 +62,14 @@ fn own_yaml(path: &Path, text: &str) -> Result<Option<Vec<Reading>>> {
     let key = |line: &str| line.split_once(':').map(|(key, _)| key.trim_matches([' ', '{', '"', '\'']).to_lowercase());
     let mut lines =
         text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#') && *line != "---");
-    let ours = |key: &str| ["version", "targets"].contains(&key) || READING_KEYS.contains(&key);
+    let ours = |key: &str| key == "targets" || LONE_KEYS.contains(&key);
     let named_yaml = path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
     let starts_ours = lines.next().and_then(key).is_some_and(|key| ours(&key));
     let lists_targets = text.lines().filter_map(key).any(|key| key == "targets");
-    let has_our_key = text.lines().filter_map(key).any(|key| ["driver", "gpus"].contains(&key.as_str()));
+    let has_our_key = text
+        .lines()
+        .filter_map(key)
+        .any(|key| ["driver", "gpus"].contains(&key.as_str()) || named_yaml && key == "cuda");
     // Lines of JSON from several nodes are no single document.
     if text.trim_start().starts_with('{') && text.contains("\"targets\"")
         || !(starts_ours && (lists_targets || has_our_key) || named_yaml && has_our_key)
@@ -73,7 +78,27 @@ fn own_yaml(path: &Path, text: &str) -> Result<Option<Vec<Reading>>> {
     }
     let document = Document::new(path, text)?;
     document.check_version(FORMAT)?;
-    Ok(Some(if lists_targets { document.parse::<TargetFile>()?.targets } else { vec![document.parse()?] }))
+    Ok(Some(if lists_targets {
+        document.parse::<Listing>()?.0.targets
+    } else {
+        vec![document.parse::<Lone>()?.0.into()]
+    }))
+}
+
+struct Listing(TargetFile);
+
+impl<'de> Deserialize<'de> for Listing {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Keys::read(deserializer, &["version", "targets"], "a list under `targets`").map(Self)
+    }
+}
+
+struct Lone(Written);
+
+impl<'de> Deserialize<'de> for Lone {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Keys::read(deserializer, LONE_KEYS, EXAMPLE).map(Self)
+    }
 }
 
 /// The output of `probe --json`, alone or among other lines.
@@ -113,8 +138,12 @@ struct Written {
 
 impl<'de> Deserialize<'de> for Reading {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let written: Written =
-            Keys::read(deserializer, READING_KEYS, "a target, like {driver: \"550.54.15\", gpus: [a100]}")?;
+        Keys::read::<_, Written>(deserializer, READING_KEYS, EXAMPLE).map(Self::from)
+    }
+}
+
+impl From<Written> for Reading {
+    fn from(written: Written) -> Self {
         let (driver, cuda) = written.driver.as_ref().map(TypedDriver::split).unwrap_or_default();
         let reading = Self {
             status: written.status.unwrap_or(Status::Ok),
@@ -126,7 +155,7 @@ impl<'de> Deserialize<'de> for Reading {
             nodes: written.nodes.map(|list| list.0).unwrap_or_default(),
             notes: Vec::new(),
         };
-        Ok(reading.completed())
+        reading.completed()
     }
 }
 
@@ -172,7 +201,7 @@ impl<'de> Deserialize<'de> for WrittenGpu {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Gpu, A::Error> {
-                Gpu::deserialize(MapAccessDeserializer::new(Keys { map, known: &["name", "capability"] }))
+                Keys { map, known: &["name", "capability"] }.into_struct()
             }
         }
         deserializer.deserialize_any(AnyForm).map(Self)

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 pub use file::{parse_targets, read_targets, to_file};
 pub use probe::{Probe, WSL_LIBRARIES, examine, glibc, kernel_driver, probe, probe_hardware, time_limit};
-pub use system::{HostSystem, mapped_files};
+pub use system::{HostSystem, mapped_cuda_files};
 
 use crate::catalog::{HARDWARE, capability_of, implies_arm};
 use crate::model::{Arch, CudaVersion, Gpu, Version, named_enum};

@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::{Reading, Status, csv};
+use crate::catalog::is_driver_version;
 use crate::model::{Arch, Gpu, Version};
 use crate::util::text;
 
@@ -108,7 +109,7 @@ fn capture<'a>(pattern: &LazyLock<Regex>, words: &[&str], line: &'a str) -> Opti
 }
 
 fn driver_in(line: &str) -> Option<Version> {
-    capture(&DRIVER_LINE, &["ersion", "ERSION"], line)?.parse().ok()
+    capture(&DRIVER_LINE, &["ersion", "ERSION"], line)?.parse().ok().filter(is_driver_version)
 }
 
 impl Parser {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::elf::loader::{self, Loader, System};
 use crate::elf::{self, Needs};
+use crate::model::{Component, is_name_of};
 use crate::process::Process;
 
 pub struct HostSystem {
@@ -60,8 +61,15 @@ impl System for HostSystem {
     }
 }
 
-/// The files that a process has mapped, sorted. `pid` may be `self`.
-pub fn mapped_files(pid: &str) -> std::io::Result<Vec<PathBuf>> {
+/// The components' libraries and the driver, as a process has them mapped. `pid` may be `self`.
+pub fn mapped_cuda_files(pid: &str) -> std::io::Result<Vec<PathBuf>> {
+    let is_cuda = |name: &str| Component::of_library(name).is_some() || is_name_of("libcuda", name);
+    let mut files = mapped_files(pid)?;
+    files.retain(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_cuda));
+    Ok(files)
+}
+
+fn mapped_files(pid: &str) -> std::io::Result<Vec<PathBuf>> {
     let maps = fs_err::read(format!("/proc/{pid}/maps"))?;
     // The kernel writes a newline in a path as an octal escape.
     let path =

@@ -75,6 +75,7 @@ impl Image {
         for path in links.map(|(path, _)| path.to_owned()).chain([HOME.into()]).collect::<Vec<_>>() {
             self.files.remove(path);
         }
+        self.base.env.retain(|_, value| !value.starts_with(PREFIX) || value.contains(':'));
         let is_cuda = |name: &str| Component::of_library(name).is_some();
         let folders = text::unique(
             self.named(Layer::Base, is_cuda).iter().filter_map(|path| Some(path.parent()?.display().to_string())),

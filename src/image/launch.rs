@@ -73,10 +73,14 @@ impl Image {
         format!("{OUR_PART}{}{ours}\n{}", exports(path), exports(others))
     }
 
+    /// The entrypoint, and its default arguments.
+    fn start(&self) -> (&[String], &[String]) {
+        self.settings.run.as_ref().map_or((&self.base.entrypoint, &self.base.command), |run| (run, &[]))
+    }
+
     /// As with Docker, arguments replace a base's command and follow its entrypoint.
     fn runscript(&self) -> String {
-        let (entrypoint, command) =
-            self.settings.run.as_ref().map_or((&self.base.entrypoint, &self.base.command[..]), |run| (run, &[]));
+        let (entrypoint, command) = self.start();
         let default =
             if command.is_empty() { String::new() } else { format!("[ $# -gt 0 ] || set -- {}\n", words(command)) };
         format!("#!/bin/sh\n{default}exec {}\"$@\"\n", words(entrypoint))
@@ -106,6 +110,12 @@ impl Image {
             self.put_script("env/10-docker2singularity.sh", format!("#!/bin/sh\n{}", exports(&self.base.env)))?;
         }
         let earlier = self.files.read(format!("{SCRIPTS}/env/90-environment.sh"));
+        // An earlier cudapin's files are gone, and so must the lines that name them be.
+        let is_stale = |line: &&str| {
+            ["export ", "if "].iter().any(|start| line.starts_with(start)) && line.contains(&format!("'{PREFIX}"))
+        };
+        let earlier = text::join(earlier.lines().filter(|line| !is_stale(line)), "\n");
+
         let earlier = if earlier.is_empty() { "#!/bin/sh\n" } else { &earlier };
         self.put_script("env/90-environment.sh", format!("{}\n{}", earlier.trim_end(), self.environment_script()))?;
         // A base's %post writes its variables there, and that script runs after ours.
@@ -165,6 +175,8 @@ impl Image {
             .filter(|branch| forward.is_some_and(|cuda| HARDWARE.runs_forward(cuda, *branch)));
         let or_older = text::join(branches.map(|branch| format!(" driver>={branch},driver<{}", branch + 1)), "");
         let mut env = self.base.env.clone();
+        env.retain(|name, _| !name.contains(char::is_whitespace));
+
         for (name, value) in [
             ("PATH", DEFAULT_PATH),
             ("NVIDIA_VISIBLE_DEVICES", "all"),
@@ -184,8 +196,7 @@ impl Image {
         let mut settings = Value::Object(self.base.other.clone());
         settings["Env"] = env.iter().map(|(name, value)| format!("{name}={value}")).collect();
         settings["Labels"] = json!(self.labels());
-        let (entrypoint, command) =
-            self.settings.run.as_ref().map_or((&self.base.entrypoint, &self.base.command[..]), |run| (run, &[]));
+        let (entrypoint, command) = self.start();
         // An OCI image runs no script as it starts, so `run` is what chooses the driver.
         let chooser =
             [CUDAPIN, "run", "--project", HOME, "--prefix", PREFIX, "--"].into_iter().filter(|_| forward.is_some());

@@ -47,10 +47,7 @@ fn component(package: &Package) -> Value {
                 parts[0]
             )
         }
-        Source::Wheels => format!(
-            "pkg:pypi/{}@{version}?file_name={file}",
-            file.split('-').next().unwrap_or_default().replace('_', "-")
-        ),
+        Source::Wheels => format!("pkg:pypi/{}@{version}?file_name={file}", package.wheel_project()),
         Source::Nvidia => {
             format!("pkg:generic/nvidia/{}@{version}?checksum=sha256:{}", package.name(), package.sha256)
         }

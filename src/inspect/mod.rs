@@ -104,18 +104,24 @@ pub fn not_a_program(path: &Path) -> Error {
     let error = Error::usage(format!("{} isn't a 64-bit ELF program or shared library", path.display()));
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("whl" | "conda" | "zip" | "gz" | "xz") => error.hint("Install or unpack it, and give the folder."),
+        Some("sif") => error.hint("For an image, run `cudapin test --image FILE`, or `cudapin doctor` inside it."),
         _ => error.hint("For a script, give the folder of the package that it imports."),
     }
 }
 
-/// What the lock calls the program at `path`.
-pub fn name_of(path: &Path) -> String {
+/// What the lock calls the program at `path`: its path within the project, or else its last part.
+pub fn name_of(path: &Path, project: &Path) -> String {
+    let is_plain = |inside: &&Path| inside.file_name().is_some() && inside.iter().all(|part| part != "..");
+    if let Some(inside) = path.strip_prefix(project).ok().filter(is_plain) {
+        return format!("./{}", inside.components().collect::<PathBuf>().display());
+    }
+
     let real = path.canonicalize().ok().filter(|_| path.file_name().is_none());
     format!("./{}", real.as_deref().unwrap_or(path).file_name().unwrap_or_default().to_string_lossy())
 }
 
 /// Reads every file of a folder, or one file with the libraries that it loads.
-pub fn inspect(process: &Process, path: &Path) -> Result<Inspection> {
+pub fn inspect(process: &Process, path: &Path, name: String) -> Result<Inspection> {
     let files = if path.is_dir() {
         files_under(path)
     } else {
@@ -148,10 +154,7 @@ pub fn inspect(process: &Process, path: &Path) -> Result<Inspection> {
             process.show(path)
         ));
     }
-    Ok(Inspection {
-        consumer: Consumer { name: name_of(path), components: agree(&reasons)?, ..Consumer::default() },
-        reasons,
-    })
+    Ok(Inspection { consumer: Consumer { name, components: agree(&reasons)?, ..Consumer::default() }, reasons })
 }
 
 /// The major versions of each component that will do for every file.

@@ -60,6 +60,12 @@ pub struct Package {
 }
 
 impl Package {
+    /// For a wheel, its project on an index.
+    pub fn wheel_project(&self) -> String {
+        let in_name = || self.file.split('-').next().unwrap_or_default().replace('_', "-");
+        if self.folder.is_empty() { in_name() } else { self.folder.clone() }
+    }
+
     /// Names become parts of paths and URLs, so they are held to the characters that real ones use.
     pub fn is_plain_name(name: &str) -> bool {
         !name.is_empty()

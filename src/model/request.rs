@@ -34,7 +34,7 @@ named_enum!(
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Consumer {
-    /// A preset's name, or the last part of a path with `./` before it.
+    /// A preset's name, or `./` and a path within the project, or `./` and the last part of any other.
     pub name: String,
     /// Each with the major versions that will do. An empty set takes any.
     pub components: BTreeMap<Component, BTreeSet<u32>>,

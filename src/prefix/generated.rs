@@ -9,6 +9,8 @@ use crate::elf;
 use crate::model::{Kind, Selection, Source};
 use crate::store::Entry;
 
+/// Raise this when a change here would alter a file, so that the next install makes a new generation.
+pub const REVISION: u32 = 1;
 const STUB: &str = "lib/stubs/libcuda.so";
 /// Has the stub under its soname, which the linker looks for when a library that it's given needs the driver. That
 /// can't go beside the stub, because CMake puts the stub's folder on a program's rpath.

@@ -1,11 +1,13 @@
 //! `manifest.json`: what one generation of a prefix holds.
 
+use std::io::ErrorKind::{IsADirectory, NotADirectory, NotFound};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::generated::REVISION;
 use crate::error::{Error, Result};
-use crate::model::{ReleaseVersion, Selection, Sha256};
+use crate::model::{Component, ReleaseVersion, Selection, Sha256};
 use crate::store::{self, Contents};
 use crate::util::{text, yaml};
 
@@ -21,7 +23,13 @@ impl Selection {
     }
 
     pub fn id(&self) -> String {
-        format!("{}-{}", self.cuda, Sha256::of(text::join(self.packages.iter().map(store::key), " ")).short())
+        let keys = text::join(self.packages.iter().map(store::key), " ");
+        format!("{}-{}", self.cuda, Sha256::of(format!("{REVISION} {keys}")).short())
+    }
+
+    /// Whether both give the same files.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.id() == other.id()
     }
 }
 
@@ -43,7 +51,7 @@ impl Manifest {
     pub fn read(generation: &Path) -> Result<Option<Self>> {
         let path = generation.join(MANIFEST);
         let bytes = match fs_err::read(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            Err(error) if ![NotFound, NotADirectory, IsADirectory].contains(&error.kind()) => {
                 return Err(Error::failed(error.to_string()));
             }
             bytes => bytes.unwrap_or_default(),
@@ -51,6 +59,12 @@ impl Manifest {
         let Ok(value) = serde_json::from_slice::<serde_json::Value>(&bytes) else { return Ok(None) };
         if let Some(version @ 1..) = value["version"].as_u64() {
             yaml::check_format(&path, version.try_into().unwrap_or(u32::MAX), FORMAT)?;
+        }
+        let mut names =
+            value["packages"].as_array().into_iter().flatten().filter_map(|package| package["component"].as_str());
+        if let Some(name) = names.find(|name| Component::named(name).is_none()) {
+            return Err(Error::usage(format!("{} holds {name}, which only a newer cudapin knows", path.display()))
+                .hint("Upgrade cudapin. The prefix was left as it is."));
         }
         Ok(Self::deserialize(value)
             .ok()

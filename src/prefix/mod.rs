@@ -120,7 +120,7 @@ impl Prefix {
 
     /// Whether `selection` is installed and whole. It only reads.
     pub fn holds(&self, selection: &Selection) -> Result<bool> {
-        let installed = self.installed()?.filter(|installed| installed.manifest.selection.id() == selection.id());
+        let installed = self.installed()?.filter(|installed| installed.folder == self.generation(&selection.id()));
         Ok(installed.is_some_and(|installed| self.damage(&installed, Depth::Sizes).is_empty()))
     }
 

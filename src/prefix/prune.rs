@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::manifest::Manifest;
 use super::{GENERATIONS, LEASE, Prefix, State};
-use crate::disk::{self, Lease, Scratch};
+use crate::disk::{self, Lease};
 use crate::error::Result;
+use crate::model::Selection;
 use crate::ui;
 
 impl Prefix {
@@ -24,10 +25,8 @@ impl Prefix {
         let old = || {
             let current = self.current_id().filter(|_| self.state() == State::Ours);
             let names =
-                disk::names_in(&self.path.join(GENERATIONS)).into_iter().filter(|name| !Scratch::is_scratch(name));
-            names
-                .filter_map(|name| name.into_string().ok())
-                .filter(move |id| current.as_ref().is_some_and(|current| current != id))
+                disk::names_in(&self.path.join(GENERATIONS)).into_iter().filter_map(|name| name.into_string().ok());
+            names.filter(move |id| Selection::is_id(id) && current.as_ref().is_some_and(|current| current != id))
         };
         if old().next().is_none() || Lease::is_held(&self.path.join(LEASE)) {
             return Ok(());
@@ -39,8 +38,16 @@ impl Prefix {
                 ui::note(format_args!("Keeping {}, which process {pid} is using", folder.display()));
                 continue;
             }
-            if let Some(manifest) = Manifest::read(&folder)?.filter(|_| !dry_run) {
-                self.rescue_extras(&folder, &manifest)?;
+            match Manifest::read(&folder)? {
+                Some(manifest) if !dry_run => self.rescue_extras(&folder, &manifest)?,
+                None if !disk::walk(&folder).is_empty() => {
+                    ui::note(format_args!(
+                        "Keeping {}: it has lost its manifest, so it may hold files of yours",
+                        folder.display()
+                    ));
+                    continue;
+                }
+                _ => {}
             }
             if self.current_id().as_ref() != Some(&id) {
                 remove(&folder)?;

@@ -30,15 +30,16 @@ pub fn settle(settings: &Settings<'_>, request: &mut Request) -> Result<Vec<Reas
     });
     for text in split.filter(|text| !text.eq_ignore_ascii_case("none")) {
         let path = process.resolve(base, Path::new(text));
+        let name = inspect::name_of(&path, &project.root);
         if let Some(preset) = preset(text) {
             // The lock's copy holds, so that a later cudapin's preset doesn't put it out of date.
             consumers
                 .push(locked(&preset.name).filter(|_| !afresh).unwrap_or(Consumer { note: None, ..preset.clone() }));
         } else if path.exists() && !text.is_empty() {
-            let inspection = inspect::inspect(process, &path)?;
+            let inspection = inspect::inspect(process, &path, name)?;
             consumers.push(inspection.consumer);
             reasons.extend(inspection.reasons);
-        } else if let Some(consumer) = locked(&inspect::name_of(&path)).filter(|_| !from_flags) {
+        } else if let Some(consumer) = locked(&name).filter(|_| !from_flags) {
             ui::note(format_args!("{text} isn't here, so the lock says what it needs."));
             consumers.push(consumer);
         } else {

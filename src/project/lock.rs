@@ -75,7 +75,8 @@ impl Lock {
         let text = text::read(path, yaml::MAX_BYTES)?;
         let document = Document::new(path, &text).map_err(restore)?;
         document.check_version(FORMAT)?;
-        let lock: Self = document.parse().map_err(restore)?;
+        let or_upgrade = |error: Error| error.hint("If a newer cudapin wrote it, upgrade this one.");
+        let lock: Self = document.parse().map_err(restore).map_err(or_upgrade)?;
         lock.check_whole().map_err(|problem| restore(Error::usage(problem).at(path.display())))?;
         Ok(lock)
     }
@@ -107,6 +108,11 @@ impl Lock {
                 .any(|target| target.arch == package.arch && package.glibc.as_ref() > Some(&target.glibc))
         };
         self.packages.iter().filter(beyond).filter_map(|package| package.glibc.as_ref()).max()
+    }
+
+    /// The release to keep if it still fits. A change of preference is a request to choose again.
+    pub fn release_for(&self, request: &Request) -> Option<ReleaseVersion> {
+        (self.request.prefer == request.prefer).then_some(self.cuda)
     }
 
     pub fn to_yaml(&self) -> String {

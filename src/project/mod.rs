@@ -5,6 +5,7 @@ mod consumers;
 mod image;
 mod lock;
 mod settings;
+mod targets;
 
 use std::path::{Path, PathBuf};
 
@@ -38,6 +39,11 @@ impl Project {
         if config.is_none() && root.join("cudapin.yml").exists() {
             ui::warn(format_args!("cudapin.yml isn't read. Rename it to {CONFIG_FILE}."));
         }
+        ui::detail(format_args!(
+            "The project is {}, with {} {CONFIG_FILE}",
+            root.display(),
+            if config.is_some() { "a" } else { "no" }
+        ));
         Ok(Self { root, config })
     }
 
@@ -48,6 +54,10 @@ impl Project {
     pub fn read_lock(&self) -> Result<Option<Lock>> {
         let path = self.lock_path();
         exists(&path).then(|| Lock::read(&path)).transpose()
+    }
+
+    pub fn no_lock(&self) -> Error {
+        Error::failed(format!("there is no {LOCK_FILE} in {}", self.root.display())).hint("Run `cudapin lock` first.")
     }
 
     pub fn prefix(&self, process: &Process) -> PathBuf {

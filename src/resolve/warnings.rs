@@ -47,6 +47,9 @@ pub fn warnings(
                 target.driver_name()
             ));
         }
+        if compatibility != Compatibility::Unchecked && target.cuda.is_none() {
+            warnings.push(format!("A target names no driver, so CUDA {cuda} is unchecked there: {target}."));
+        }
         warnings.extend(contradictions(target));
         for gpu in &target.gpus {
             match gpu.capability {
@@ -95,6 +98,9 @@ fn contradictions(target: &Target) -> Vec<String> {
         found.push(format!(
             "The target has {name}, but that driver runs only {usual} by itself. A target's `cuda` is what its driver reports; to ask for a release, use --cuda."
         ));
+    }
+    if target.glibc.parts().get(1).is_some_and(|minor| *minor >= 70) {
+        found.push(format!("There is no glibc {} yet. Check the target.", target.glibc));
     }
     for (gpu, family) in target.gpus.iter().filter_map(|gpu| Some((gpu, HARDWARE.family(gpu.capability?)?))) {
         if target.cuda.is_some_and(|cuda| Some(cuda) < family.first) {

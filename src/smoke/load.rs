@@ -126,19 +126,13 @@ fn reported_version(component: Component, file: &Path) -> Option<Vec<u32>> {
     }
 }
 
-/// The components' libraries and the driver, as the kernel has them mapped.
-pub fn mapped_cuda_files() -> Vec<PathBuf> {
-    let is_component =
-        |path: &PathBuf| path.file_name().and_then(|name| Component::of_library(name.to_str()?)).is_some();
-    host::mapped_files("self")
-        .unwrap_or_default()
-        .into_iter()
-        .filter(|path| is_component(path) || is_named("libcuda", path))
-        .collect()
-}
-
 pub fn mapped_drivers() -> Vec<String> {
-    mapped_cuda_files().iter().filter(|path| is_named("libcuda", path)).map(|path| path.display().to_string()).collect()
+    host::mapped_cuda_files("self")
+        .unwrap_or_default()
+        .iter()
+        .filter(|path| is_named("libcuda", path))
+        .map(|path| path.display().to_string())
+        .collect()
 }
 
 fn is_named(library: &str, path: &Path) -> bool {
@@ -146,7 +140,7 @@ fn is_named(library: &str, path: &Path) -> bool {
 }
 
 pub fn check_origins(plan: &Plan) -> Result<(), Stop> {
-    let mapped = mapped_cuda_files();
+    let mapped = host::mapped_cuda_files("self").unwrap_or_default();
     for library in plan.libraries.iter().flat_map(|library| &library.component.definition().libraries) {
         let own = plan.folders.iter().flat_map(|folder| root::names_of(library, folder));
         let own: Vec<PathBuf> = own.filter_map(|path| path.canonicalize().ok()).collect();

@@ -7,6 +7,7 @@ use super::model::{self, Model, TOLERANCE};
 use super::report::{Event, Inference, Stage, StageName, Status};
 use super::{GpuStages, Plan, cudnn, load};
 use crate::error::{Error, Result};
+use crate::host;
 use crate::model::CudaVersion;
 use crate::util::{child, text};
 
@@ -42,7 +43,9 @@ pub fn run_stages(plan: &str) -> Result<()> {
             Err(stop) => (Status::Failed, stop.detail()),
         };
         failed = failed.or((status == Status::Failed).then_some(name));
-        child::send(&Event::Loaded(load::mapped_cuda_files().iter().map(|path| path.display().to_string()).collect()));
+        child::send(&Event::Loaded(
+            host::mapped_cuda_files("self").unwrap_or_default().iter().map(|path| path.display().to_string()).collect(),
+        ));
         child::send(&Event::Ended(Stage { name, status, detail }));
     }
     // SAFETY: everything has been sent. This skips the libraries' exit handlers, which can hang.

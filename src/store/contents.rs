@@ -1,10 +1,12 @@
 //! A record of the files and links in a folder, and checking a folder against it.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 
+use super::layout::is_program;
 use crate::model::{Blake3, named_enum};
 use crate::util::pipe;
 
@@ -35,10 +37,13 @@ named_enum!(Fault, "fault", {
 });
 
 impl FileRecord {
-    pub fn check(&self, path: &Path, depth: Depth) -> Option<Fault> {
+    /// Checks the file `name` under `root`.
+    pub fn check(&self, root: &Path, name: &str, depth: Depth) -> Option<Fault> {
+        let path = &root.join(name);
         let Ok(metadata) = path.symlink_metadata() else { return Some(Fault::Missing) };
         let same = metadata.is_file()
             && metadata.len() == self.size
+            && (depth == Depth::Sizes || !is_program(name) || metadata.mode() & 0o111 != 0)
             && (depth == Depth::Sizes || Blake3::of_file(path).is_ok_and(|found| found == self.blake3));
         (!same).then_some(Fault::Changed)
     }
@@ -89,9 +94,9 @@ impl Contents {
                 self.files.iter().partition(|(_, file)| depth == Depth::Hashes && file.size > WORTH_A_THREAD);
             let threads: Vec<_> = large
                 .into_iter()
-                .map(|(path, file)| scope.spawn(move || (path, file.check(&root.join(path), depth))))
+                .map(|(path, file)| scope.spawn(move || (path, file.check(root, path, depth))))
                 .collect();
-            let small = small.into_iter().map(|(path, file)| (path, file.check(&root.join(path), depth)));
+            let small = small.into_iter().map(|(path, file)| (path, file.check(root, path, depth)));
             small.chain(threads.into_iter().map(pipe::join)).collect()
         });
         faults.extend(self.links.iter().map(|(path, target)| (path, check_link(&root.join(path), target))));

@@ -55,8 +55,8 @@ impl Entry {
         let modified = |path: &Path| path.symlink_metadata().and_then(|metadata| metadata.modified()).ok();
         let stamp = modified(&self.folder.join(RECORD));
         self.contents.files.iter().all(|(name, file)| {
-            let path = self.path_of(name);
-            file.check(&path, if modified(&path) == stamp { depth } else { Depth::Hashes }).is_none()
+            let depth = if modified(&self.path_of(name)) == stamp { depth } else { Depth::Hashes };
+            file.check(&Self::files_in(&self.folder), name, depth).is_none()
         })
     }
 

@@ -3,15 +3,15 @@
 use crate::model::{Kind, Package, Sha256, Source};
 
 /// Raise this when a change here would unpack an archive differently, so that old store entries aren't reused.
-const RULES: u32 = 3;
+const RULES: u32 = 1;
 /// The only static libraries that are kept: nvcc links the first two into every program.
 const STATIC_RUNTIME: [&str; 3] = ["libcudart_static.a", "libcudadevrt.a", "libculibos.a"];
 
 /// Names an archive together with the files selected from it.
 pub fn key(package: &Package) -> String {
     let definition = package.component.definition();
-    let rules = (&definition.libraries, &definition.keep, &definition.tree, package.headers);
-    let selection = format!("{RULES} {} {} {rules:?}", package.source, definition.name);
+    let rules = serde_json::json!([definition.libraries, definition.keep, definition.tree, package.headers]);
+    let selection = format!("{RULES} {} {} {rules}", package.source, definition.name);
     format!("{}-{}", package.sha256, Sha256::of(selection).short())
 }
 
@@ -67,8 +67,13 @@ fn matches(patterns: &[String], path: &str) -> bool {
 
 /// Whether a kept file is code.
 pub fn is_executable(destination: &str) -> bool {
+    is_program(destination) || destination.rsplit('/').next().is_some_and(|name| name.contains(".so"))
+}
+
+/// Unlike a library, it's of no use without its mode.
+pub(super) fn is_program(destination: &str) -> bool {
     let (folder, name) = destination.rsplit_once('/').unwrap_or(("", destination));
-    folder.rsplit('/').next() == Some("bin") || folder.contains("/libexec/") || name.contains(".so")
+    (folder.rsplit('/').next() == Some("bin") || folder.contains("/libexec/")) && !name.ends_with(".profile")
 }
 
 fn licence(package: &Package, name: &str) -> Option<String> {

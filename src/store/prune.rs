@@ -11,6 +11,7 @@ use crate::error::Result;
 pub struct Pruner<'a> {
     store: &'a Store,
     claimed: BTreeSet<String>,
+    has_claims: bool,
     _lease: Option<Lease>,
 }
 
@@ -40,12 +41,13 @@ impl<'a> Pruner<'a> {
         Ok(Self {
             store,
             claimed: claims.iter().flat_map(|claim| claim.lines()).map(str::to_owned).collect(),
+            has_claims: !claims.is_empty(),
             _lease: lease,
         })
     }
 
     pub fn has_installs_under_way(&self) -> bool {
-        !self.claimed.is_empty()
+        self.has_claims
     }
 
     /// What killed and failed runs left.

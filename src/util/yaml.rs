@@ -83,11 +83,16 @@ impl<'a> Document<'a> {
         #[derive(Deserialize)]
         struct Header {
             #[serde(alias = "Version", alias = "VERSION")]
-            version: String,
+            version: Option<String>,
         }
-        let header = yaml_serde::from_str::<Header>(self.text).ok();
-        let version = header.and_then(|header| header.version.trim_end_matches(".0").parse().ok());
-        version.map_or(Ok(()), |version| check_format(self.path, version, known))
+        let Ok(Header { version: Some(version) }) = yaml_serde::from_str(self.text) else { return Ok(()) };
+        match version.trim_end_matches(".0").parse() {
+            Ok(version) => check_format(self.path, version, known),
+            Err(_) => {
+                Err(Error::usage(format!("{} has format version {version}, which doesn't exist", self.path.display()))
+                    .hint(format!("Use version {known}. CUDA's version goes under `cuda`.")))
+            }
+        }
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {

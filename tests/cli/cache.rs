@@ -70,3 +70,13 @@ fn a_site_cache_is_used_and_never_changed() {
     assert_eq!(fingerprint(&world.outside("site")), before);
     assert_eq!(world.whole_release(), "12.4.1");
 }
+
+#[test]
+fn pruning_spares_what_may_be_the_users() {
+    let world = World::new();
+    world.run("install --no-test --driver 550").ok();
+    let files = [".cuda/generations/notes/mine", ".cuda/generations/12.0.0-0123456789ab/lib/mine"];
+    files.iter().for_each(|path| world.write(path, "mine"));
+    world.run("cache prune").ok().says("has lost its manifest");
+    files.iter().for_each(|path| assert_eq!(world.read(path), "mine"));
+}

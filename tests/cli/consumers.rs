@@ -96,7 +96,7 @@ fn the_lock_serves_where_the_program_is_absent() {
     world.linked_to("build/app", &["libcublas.so.12"], &[]);
     world.run(&format!("init --driver 580 --for {} --for burn", world.path("build/app").display())).ok();
     world.run("lock").ok();
-    assert!(!world.read("cudapin.lock").contains("/build"));
+    assert!(!world.read("cudapin.lock").contains(world.path("").to_str().unwrap()));
     world.linked_to("build/app", &["libcublas.so.13"], &[]);
     world.run("lock --check").exits(1).says("for changed");
     std::fs::remove_file(world.path("build/app")).unwrap();
@@ -123,4 +123,15 @@ fn what_is_no_cuda_program_is_refused() {
         .ok()
         .says("needs only the driver")
         .says("libnvinfer.so.10, which cudapin doesn't install");
+}
+
+#[test]
+fn programs_of_one_name_are_told_apart_when_absent() {
+    let world = World::bare();
+    world.linked_to("a/app", &["libcufft.so.11"], &[]);
+    world.linked_to("b/app", &["libcurand.so.10"], &[]);
+    world.run("init --driver 550 --for a/app --for b/app").ok();
+    world.run("lock").ok();
+    ["a/app", "b/app"].iter().for_each(|path| std::fs::remove_file(world.path(path)).unwrap());
+    world.run("lock --check").ok();
 }

@@ -177,7 +177,14 @@ fn the_schema_has_the_programs_own_keys_and_names() {
 fn completions_and_man_pages_have_every_command() {
     let world = World::bare();
     for shell in ["bash", "zsh", "fish"] {
-        world.run(&format!("completions {shell}")).ok().prints("doctor").prints("require-gpu").never("__manual");
+        world
+            .run(&format!("completions {shell}"))
+            .ok()
+            .prints("doctor")
+            .prints("require-gpu")
+            .prints("cusolver")
+            .prints("renviron")
+            .never("__manual");
     }
     world.run("__manual man").ok();
     let pages = commands(&world, "").into_iter().map(|command| format!("cudapin-{}.1", command.replace(' ', "-")));

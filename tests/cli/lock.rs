@@ -226,3 +226,39 @@ fn a_target_that_cannot_exist_is_pointed_out() {
 fn one_glibc_is_named_for_the_nearest_native_release() {
     lock("--driver 550 --glibc 2.12").exits(1).says("The nearest, 12.4.1, needs glibc 2.17 for cudart, not 2.12\n");
 }
+
+#[test]
+fn slips_that_would_pass_for_another_machine() {
+    let world = World::bare();
+    world.run("lock --driver 550 --gpu a10O").exits(2).says("did you mean `a100`");
+    world.run("lock --driver 12.44").exits(2).says("isn't a driver version");
+    world.run("lock --driver 550 --glibc 2.82").ok().says("no glibc 2.82");
+}
+
+#[test]
+fn what_a_later_cudapin_learns_doesnt_outdate_a_lock() {
+    let world = World::bare();
+    world.write("cudapin.yaml", "targets: [{driver: 580, gpus: [{name: NVIDIA H100}]}]");
+    world.run("lock --cuda 12.4").ok().says("for this run only");
+    let older = world.read("cudapin.lock").replace("cuda: '13.0'", "cuda: '12.9'").replace("'9.0'", "null");
+    assert!(older.contains("'12.9'") && older.contains("capability: null"));
+    world.write("cudapin.lock", &older);
+    world.run("lock --cuda 12.4 --check").ok();
+    world.run("lock --upgrade").ok().prints("CUDA 13.0").prints("sm_90");
+}
+
+#[test]
+fn stating_what_was_assumed_is_recorded() {
+    let world = World::bare();
+    let glibc = world.run("lock --driver 550 --json").ok().json()["targets"][0]["glibc"].as_str().unwrap().to_owned();
+    assert!(world.read("cudapin.lock").contains("glibc_assumed"));
+    world.run(&format!("lock --glibc {glibc}")).ok().never("Locking again");
+    assert!(!world.read("cudapin.lock").contains("glibc_assumed"));
+}
+
+#[test]
+fn a_target_with_no_driver_is_named_beside_one_that_has() {
+    let world = World::bare();
+    world.write("cudapin.yaml", "targets: [{driver: 550}, {gpus: [t4]}]");
+    world.run("lock").ok().says("A target names no driver").says("T4");
+}

@@ -283,3 +283,19 @@ fn a_dash_is_a_pipe() {
 fn a_target_file_with_old_mac_line_ends() {
     assert_eq!(read("version: 1\rtargets:\r- driver: 580.65.06\r  gpus: [v100]\r"), "580.65.06 13.0 7.0");
 }
+
+#[test]
+fn a_target_files_own_keys() {
+    let world = World::bare();
+    for (text, code, said) in [
+        ("version: 1\ndriver: 550", 0, ""),
+        ("cuda: 12.4", 0, ""),
+        ("version: 2\ndriver: 550", 2, "newer than this cudapin"),
+        ("version: 2.1\ndriver: 550", 2, "doesn't exist"),
+        ("targets: [{driver: 550}]\nglibc: 2.17", 2, "unknown key `glibc`"),
+        ("| NVIDIA-SMI 550.54.15  Driver Version: 150.5 |", 2, "names no driver"),
+    ] {
+        world.write("target.yaml", text);
+        world.run("probe --target target.yaml").exits(code).says(said);
+    }
+}

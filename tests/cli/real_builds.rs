@@ -132,7 +132,7 @@ fn gcc_11_links_a_rust_program() {
 
 /// cuSPARSE, cuDNN and NCCL need the shared libstdc++, and llama.cpp puts OpenMP in a shared library.
 fn links_openmp_and_cxx_libraries(world: &World) {
-    world.write("theirs.cpp", "#include <iostream>\nvoid greet() { std::cout << \"hello\"; }");
+    world.write("theirs.cpp", "#include <cstdio>\nvoid greet() { delete[] new char[puts(\"hello\")]; }");
     world.write(
         "ours.cpp",
         "int threads() { int n = 0;\n#pragma omp parallel num_threads(3) reduction(+:n)\nn++;\nreturn n; }",

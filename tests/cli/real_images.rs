@@ -149,7 +149,7 @@ fn an_arm_image_is_the_same_for_every_user() {
 fn an_image_uses_its_forward_driver_only_on_an_older_host() {
     let donor = real_world("--driver 525 --cuda 12.0.0 --without cublas,nvrtc");
     donor.run("image --offline -o base.sif").ok();
-    let mut world = World::with_extras();
+    let world = World::with_extras();
     let image =
         format!("image --driver 535.183.01 --gpu a100 --compat forward --base {}", donor.path("base.sif").display());
     world.run(&format!("{image} -o app.sif")).ok();
@@ -157,21 +157,17 @@ fn an_image_uses_its_forward_driver_only_on_an_older_host() {
     assert!(["driver>=535,driver<536", "\"run\""].iter().all(|text| world.read("Dockerfile").contains(text)));
     offer_driver(&world);
     for name in [NEWEST, "singularity-3.8.6"] {
-        let test = |world: &World| {
-            runtime(
-                world,
-                name,
-                "exec",
-                &["--nv", "--no-home", "app.sif", "sh", "-c", "echo $LD_LIBRARY_PATH; /.singularity.d/test"],
-            )
+        let test = |driver: &str, cuda: &str| {
+            let settings = world.outside(&format!("{name}-{driver}"));
+            std::fs::create_dir(&settings).unwrap();
+            for (name, value) in [("DOUBLE_DRIVER", driver), ("DOUBLE_CUDA", cuda)] {
+                std::os::unix::fs::symlink(value, settings.join(name)).unwrap();
+            }
+            let (bind, script) =
+                (format!("{}:/var/tmp", settings.display()), "echo $LD_LIBRARY_PATH; /.singularity.d/test");
+            runtime(&world, name, "exec", &["--nv", "--no-home", "--bind", &bind, "app.sif", "sh", "-c", script])
         };
-        test(world.set("DOUBLE_DRIVER", "535.183.01").set("DOUBLE_CUDA", "12020"))
-            .ok()
-            .prints("/opt/cudapin/cuda/compat:")
-            .prints("compat/libcuda.so.550");
-        test(world.set("DOUBLE_DRIVER", "580.65.06").set("DOUBLE_CUDA", "13000"))
-            .ok()
-            .prints("Test passed")
-            .never("compat");
+        test("535.183.01", "12020").ok().prints("/opt/cudapin/cuda/compat:").prints("compat/libcuda.so.550");
+        test("580.65.06", "13000").ok().prints("Test passed").never("compat");
     }
 }

@@ -81,3 +81,24 @@ fn a_scratch_purge_is_mended_by_repair_or_by_install() {
         assert_eq!(world.whole_release(), "12.4.1");
     }
 }
+
+#[test]
+fn a_program_that_has_lost_its_mode_is_mended() {
+    let world = World::with_extras();
+    world.run("install --no-test --driver 550 --with nvcc").ok();
+    let mode = |mode| std::os::unix::fs::PermissionsExt::from_mode(mode);
+    std::fs::set_permissions(world.path(".cuda/bin/nvcc"), mode(0o444)).unwrap();
+    world.run("verify").exits(1).prints("bin/nvcc");
+    world.run("verify --repair").ok();
+    world.run("run -- nvcc --version").ok();
+}
+
+#[test]
+fn a_prefix_with_a_later_component_is_left_alone() {
+    let world = World::new();
+    world.run("install --no-test --driver 550").ok();
+    let manifest = world.read(".cuda/current/manifest.json").replace("\"cublas\"", "\"cufuture\"");
+    world.write(".cuda/current/manifest.json", &manifest);
+    world.run("verify --repair").exits(2).says("only a newer cudapin");
+    assert_eq!(world.read(".cuda/current/manifest.json"), manifest);
+}

@@ -10,7 +10,16 @@
 #include <unistd.h>
 
 static inline const char *setting(const char *name, const char *fallback) {
-    const char *value = getenv(name);
+        const char *value = getenv(name);
+    // Apptainer hides the variables while an image's scripts run, so a link's target can stand in for one.
+    static char linked[64];
+    char path[64];
+    snprintf(path, sizeof path, "/var/tmp/%s", name);
+    ssize_t length = value ? 0 : readlink(path, linked, sizeof linked - 1);
+    if (length > 0) {
+        linked[length] = 0;
+        return linked;
+    }
     return value ? value : fallback;
 }
 

@@ -4,6 +4,7 @@ mod default;
 mod folder;
 mod layers;
 mod oci;
+mod scripts;
 mod sif;
 
 use std::collections::BTreeMap;
@@ -93,12 +94,12 @@ impl Base {
         } else if path.is_dir() {
             let mut files = Files::default();
             add_folder(&mut files, path, Path::new("/"), super::files::Layer::Base, &[])
-                .map(|()| sif::with_its_scripts(files))
+                .map(|()| scripts::with_its_scripts(files))
         } else {
             let data = Data::of_file(path).map_err(|error| Error::usage(error.to_string()))?;
             match sif::filesystem_in(&data) {
                 Ok(None) => oci::from_archive(path, arch, scratch),
-                Ok(Some(offset)) => sif::read(path, offset, scratch).map(sif::with_its_scripts),
+                Ok(Some(offset)) => sif::read(path, offset, scratch).map(scripts::with_its_scripts),
                 Err(error) => Err(error),
             }
         };

@@ -1,4 +1,4 @@
-//! A SIF or a bare squashfs as a base, and what Apptainer's scripts in a base say about it.
+//! A SIF or a bare squashfs as a base.
 
 use std::collections::BTreeMap;
 use std::io::BufReader;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use backhand::{FilesystemReader, InnerNode};
 
-use super::{Base, Config, layers};
+use super::layers;
 use crate::disk;
 use crate::error::{Error, Result};
 use crate::image::files::{Data, Files, Kind, Layer, Node};
@@ -60,59 +60,4 @@ pub fn read(path: &Path, offset: u64, scratch: &Path) -> Result<Files> {
     }
     disk::close(file)?;
     Ok(files)
-}
-
-/// A SIF keeps these scripts as they are. An OCI image can't run them, so their plain assignments are read out.
-pub fn with_its_scripts(files: Files) -> Base {
-    let mut config = Config { from_scripts: true, ..Config::default() };
-    for script in ["10-docker2singularity.sh", "90-environment.sh", "91-environment.sh"] {
-        let mut depth = 0;
-        for line in files.read(format!("/.singularity.d/env/{script}")).lines() {
-            let commands = line.split(';').filter_map(|command| command.split_whitespace().next());
-            depth += commands
-                .map(|word| {
-                    i32::from(["if", "case", "for", "while"].contains(&word))
-                        - i32::from(["fi", "esac", "done"].contains(&word))
-                })
-                .sum::<i32>();
-            config.env.extend(assignment(line, &config.env).filter(|_| depth == 0));
-        }
-    }
-    config.labels = serde_json::from_str(&files.read("/.singularity.d/labels.json")).unwrap_or_default();
-    config.entrypoint.extend(Some("/.singularity.d/runscript".to_owned()).filter(|path| files.data(path).is_some()));
-    Base { files, config }
-}
-
-/// `export NAME=value`, where the value may use earlier variables, or be Apptainer's `"${NAME:-"value"}"`.
-/// Nothing for a line whose meaning takes a shell to know.
-fn assignment(line: &str, earlier: &BTreeMap<String, String>) -> Option<(String, String)> {
-    const ESCAPED_DOLLAR: &str = "\u{1}";
-    let (name, value) = line.trim().trim_end_matches(';').strip_prefix("export ")?.split_once('=')?;
-    let value =
-        value.strip_prefix(&format!("\"${{{name}:-")).and_then(|rest| rest.strip_suffix("}\"")).unwrap_or(value);
-    let one_word = |text: &str| shlex::split(text).filter(|words| words.len() <= 1).map(|words| words.concat());
-    if value.starts_with('\'') && value.ends_with('\'') {
-        return Some((name.to_owned(), one_word(value)?));
-    }
-    let word = one_word(&value.replace("\\$", ESCAPED_DOLLAR))?;
-    let variable = regex_lite::Regex::new(r"\$(?:\{(\w+)\}|(\w+))").expect("a valid pattern");
-    let expanded = variable.replace_all(&word, |found: &regex_lite::Captures<'_>| {
-        let used = found.get(1).or(found.get(2)).map_or("", |used| used.as_str());
-        match earlier.get(used) {
-            Some(known) => known.replace('$', ESCAPED_DOLLAR),
-            None if used == "PATH" => crate::image::DEFAULT_PATH.to_owned(),
-            None if used == name => String::new(),
-            None => found[0].to_owned(),
-        }
-    });
-    (!expanded.contains(['$', '`'])).then(|| (name.to_owned(), expanded.replace(ESCAPED_DOLLAR, "$")))
-}
-
-#[test]
-fn only_plain_assignments_are_read() {
-    let value = |line: &str| assignment(line, &BTreeMap::from([("A".to_owned(), "/a".to_owned())])).map(|pair| pair.1);
-    assert_eq!(value(r#"export G="${G:-"price \$5"}""#).unwrap(), "price $5");
-    assert_eq!(value("export B=${A}/bin").unwrap(), "/a/bin");
-    assert_eq!(value("export B='$A c'").unwrap(), "$A c");
-    assert_eq!([value("export E=$HOME/data"), value("export B=1 C=2"), value("export D=$(date)")], [None, None, None]);
 }
