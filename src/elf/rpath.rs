@@ -105,7 +105,14 @@ impl<'a, 'f, R: ReadRef<'a>> Edit<'a, 'f, R> {
         let file = self.file;
         let (strings_at, strings_size) =
             file.offset_of(elf::DT_STRTAB).zip(file.values(elf::DT_STRSZ).next()).ok_or(DAMAGED)?;
-        let strings = [file.data.read_bytes_at(strings_at, strings_size).map_err(|()| DAMAGED)?, rpath, &[0]].concat();
+        let old_strings = file.data.read_bytes_at(strings_at, strings_size).map_err(|()| DAMAGED)?;
+        // The loader would read a name that runs past the table's end, and the copy wouldn't have it.
+        let mut names = [elf::DT_NEEDED, elf::DT_SONAME].into_iter().flat_map(|tag| file.values(tag));
+        if old_strings.last() != Some(&0) || names.any(|index| index >= strings_size) {
+            return Err(DAMAGED);
+        }
+        let strings = [old_strings, rpath, &[0]].concat();
+
         let dynamic = self.segments.iter().copied().find(is(elf::PT_DYNAMIC)).ok_or(DAMAGED)?;
         let mut entries: Vec<Dyn64<LittleEndian>> = file.entries.to_vec();
         entries.retain(|entry| ![elf::DT_RPATH, elf::DT_RUNPATH].contains(&entry.d_tag(ORDER)));
@@ -154,7 +161,9 @@ impl<'a, 'f, R: ReadRef<'a>> Edit<'a, 'f, R> {
             Patch(header.e_phoff(ORDER), bytes_of_slice(&self.segments).to_vec()),
             Patch(0, bytes_of(&header).to_vec()),
         ]);
-        Ok(self.patches)
+        self.patches.sort_by_key(|patch| patch.0);
+        let overlaps = self.patches.windows(2).any(|pair| pair[0].0 + pair[0].1.len() as u64 > pair[1].0);
+        if overlaps { Err(DAMAGED) } else { Ok(self.patches) }
     }
 
     /// The last segment, if it ends the file with the string table, as after an earlier edit.

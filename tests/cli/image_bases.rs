@@ -115,6 +115,8 @@ fn a_registrys_base_is_pinned_by_digest_and_can_be_carried_offline() {
     image(&world, "-o app.sif --offline").ran().exits(1).says("of the base missing");
     world.run("fetch --image --locked --to bundle").ok().prints("3 files of the base");
     registry.take_requests();
+    image(&world, "-o offline.sif --upgrade --from bundle").ran().exits(1).says("doesn't pin this base");
+    world.run("init").ok();
     image(&world, "-o offline.sif --locked --offline --from bundle --cache-dir ../empty").ran().ok();
     assert!(
         registry.take_requests().is_empty()
@@ -150,4 +152,17 @@ fn the_default_base_is_the_oldest_that_will_do() {
     world.run("fetch --image --locked --to bundle").ok();
     assert!(files_under(&world.path("bundle")).contains(&"sysroot-2.80-0.conda".to_owned()));
     image(&world, "-o app.sif --locked --offline --from bundle --cache-dir ../empty").ran().ok();
+}
+
+#[test]
+fn an_earlier_image_leaves_no_variable_that_names_its_files() {
+    let world = World::with_extras();
+    world.write("base.tar", oci_archive(&[root_layer("2.99")], &json!({"Env": ["ODD\nRUN id=1"]})));
+    image(&world, "--base base.tar -o Dockerfile").ran().ok();
+    assert!(!world.read("Dockerfile").contains("RUN id"));
+    image(&world, "--base base.tar --with nvcc --env MINE=1 -o first.sif").ran().ok();
+    image(&world, "--base first.sif --without nvcc -o second.sif").ran().ok();
+    let script = |name: &str| Listing::of(&world.path(name)).text("/.singularity.d/env/90-environment.sh");
+    assert!(script("first.sif").contains("CUDACXX"));
+    assert!(!script("second.sif").contains("CUDACXX") && script("second.sif").contains("MINE"));
 }

@@ -128,6 +128,10 @@ fn other_files_are_refused_and_nothing_is_changed() {
     world.write("short", &good[..good.len() / 2]);
     world.write("packed", [&good[..], b"an archive"].concat());
     world.write("foreign", [&good[..18], &[21, 0], &good[20..]].concat());
+    // DT_STRSZ comes before DT_SYMENT. Shortened, it leaves the libraries' names outside the table.
+    let entry_size = [11u64, 24].map(u64::to_le_bytes).concat();
+    let at = good.windows(16).position(|entry| entry == entry_size).unwrap() - 8;
+    world.write("overrun", [&good[..at], &1u64.to_le_bytes(), &good[at + 8..]].concat());
     world.write("empty/file", "");
     world.compile("object.o", MAIN, "-c");
     world.compile("static", "void _start(void) {}", "-static -nostdlib");
@@ -139,6 +143,7 @@ fn other_files_are_refused_and_nothing_is_changed() {
     for (file, said) in [
         ("script", "isn't a 64-bit ELF"),
         ("short", "short"),
+        ("overrun", "damaged"),
         ("object.o", "isn't a 64-bit ELF"),
         ("packed", "has data appended"),
         ("foreign", "as the prefix is"),
