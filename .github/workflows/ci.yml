@@ -18,6 +18,7 @@ jobs:
       image: rust:1.95-bookworm
       options: --privileged
     env:
+      PROFILE: release
       CUDAPIN_TEST_ARCHIVES: /var/tmp/cudapin-ci/archives
     steps:
       - uses: actions/checkout@v5

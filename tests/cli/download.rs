@@ -29,15 +29,7 @@ pub fn stuck_install(world: &World, line: &str) -> std::process::Child {
         0 => Reply::Normal,
         _ => Reply::Stall(MIB),
     });
-    let mut command = world.command(line);
-    // SAFETY: `signal` may be called between fork and exec. Tests that run as a background job inherit an ignored SIGINT.
-    unsafe {
-        std::os::unix::process::CommandExt::pre_exec(&mut command, || {
-            libc::signal(libc::SIGINT, libc::SIG_DFL);
-            Ok(())
-        })
-    };
-    let (child, path) = (command.spawn().unwrap(), partial(world));
+    let (child, path) = (world.spawn(line), partial(world));
     wait_until(|| path.metadata().is_ok_and(|metadata| metadata.len() == 5 * MIB as u64));
     child
 }

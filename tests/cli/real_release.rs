@@ -65,7 +65,8 @@ fn the_tarball_installs_tests_and_loads_a_driver_on_glibc_2_17() {
     let old_gcc = target_folder().join("toolchain-x86_64/bin/x86_64-conda-linux-gnu-gcc");
     for (source, name) in [("driver.c", "libcuda.so.1"), ("nvml.c", "libnvidia-ml.so.1")] {
         let mut gcc = Command::new(&old_gcc);
-        gcc.args(["-shared", "-fPIC", "-I"])
+        // That glibc is older than this name.
+        gcc.args(["-DEM_CUDA=190", "-shared", "-fPIC", "-I"])
             .arg(doubles::path(""))
             .arg(Path::new(CHECKOUT).join("tests/doubles").join(source));
         gcc.args(["-ldl", "-lm", "-o"]).arg(world.path(name)).ran().ok();
@@ -120,7 +121,7 @@ fn the_wheel_works_with_pip_and_uvx() {
         .ok();
 }
 
-/// Both are built without optimising, and reuse the checkout's build of the dependencies.
+/// Both are built without optimising, and share one build of the dependencies.
 #[test]
 #[ignore = "needs real packages, and a git checkout"]
 fn cargo_installs_it_from_the_package_and_from_git() {

@@ -170,7 +170,15 @@ impl World {
     }
 
     pub fn spawn(&self, line: &str) -> Child {
-        self.command(line).spawn().unwrap()
+        let mut command = self.command(line);
+        // SAFETY: `signal` may be called between fork and exec. Tests that run as a background job inherit an ignored SIGINT.
+        unsafe {
+            std::os::unix::process::CommandExt::pre_exec(&mut command, || {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                Ok(())
+            })
+        };
+        command.spawn().unwrap()
     }
 
     /// The release in the prefix, after checking that all of it is there.
