@@ -21,6 +21,7 @@ mod model;
 mod prefix;
 mod process;
 mod project;
+mod python;
 mod reporter;
 mod resolve;
 mod slurm;

@@ -3,6 +3,7 @@
 mod baseline;
 mod cards;
 mod crates;
+mod frameworks;
 mod hardware;
 pub mod import;
 mod names;
@@ -18,6 +19,7 @@ use serde_json::value::RawValue;
 
 pub use baseline::BASELINE;
 pub use crates::{crate_features, crate_needs};
+pub use frameworks::{Clue, CluePlace, Framework, Listing};
 pub use hardware::HARDWARE;
 pub use names::{
     DriverSpec, GpuSpec, capability_of, card_named_in, implies_arm, is_driver_version, is_jetson, supports_forward,

@@ -162,7 +162,7 @@ pub struct ScopedName {
 }
 
 impl ScopedName {
-    pub(super) fn applies_to(&self, version: ReleaseVersion) -> bool {
+    pub fn applies_to(&self, version: ReleaseVersion) -> bool {
         self.scope.as_ref().is_none_or(|scope| scope.contains(version))
     }
 

@@ -1,0 +1,150 @@
+//! Finding a Python environment's parts from any path that a user might give for it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+
+use super::Installed;
+use crate::disk;
+use crate::model::Version;
+use crate::process::Process;
+use crate::util::text;
+
+const VENV_CONFIG: &str = "pyvenv.cfg";
+const MAX_VENV_CONFIG_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EnvironmentKind {
+    /// Made by `venv`, virtualenv or uv.
+    Venv,
+    /// Made by conda, mamba or pixi.
+    Conda,
+    /// Python's own installation, such as pyenv's.
+    Installation,
+    /// A bare folder of packages, such as `pip install --target` fills.
+    Folder,
+}
+
+#[derive(Clone, Debug)]
+pub struct Environment {
+    /// As the user gave it: symlinks aren't resolved.
+    pub root: PathBuf,
+    pub kind: EnvironmentKind,
+    /// In the order of Python's search. A venv's base comes last, if the venv uses its packages.
+    pub site_packages: Vec<PathBuf>,
+    /// Wheels first, then conda's packages. A Python package from conda may be listed as both.
+    pub packages: Vec<Installed>,
+}
+
+impl Environment {
+    /// `path` is the environment's root, its `python`, or its site-packages. `None` if it's something else.
+    pub fn at(path: &Path) -> Option<Self> {
+        let Some((root, kind)) = root_of(path) else {
+            let packages = Installed::wheels_in(path);
+            let site_packages = vec![path.to_owned()];
+            return (!packages.is_empty() || is_site_packages(path)).then(|| Self {
+                root: path.to_owned(),
+                kind: EnvironmentKind::Folder,
+                site_packages,
+                packages,
+            });
+        };
+        let mut environment = Self { site_packages: site_packages_under(&root), root, kind, packages: Vec::new() };
+        let shared_base = environment.base().filter(|_| environment.uses_base_packages());
+        environment.site_packages.extend(shared_base.iter().flat_map(|base| site_packages_under(base)));
+        let wheels = environment.site_packages.iter().flat_map(|site| Installed::wheels_in(site));
+        let conda_roots = [&environment.root].into_iter().chain(&shared_base);
+        environment.packages = wheels.chain(conda_roots.flat_map(|root| Installed::conda_packages_in(root))).collect();
+        Some(environment)
+    }
+
+    /// The venv or conda environment that the shell has activated.
+    pub fn active(process: &Process) -> Option<Self> {
+        Self::at(&process.path("VIRTUAL_ENV").or_else(|| process.path("CONDA_PREFIX"))?)
+    }
+
+    /// It may be a symlink whose target is missing.
+    pub fn interpreter(&self) -> Option<PathBuf> {
+        ["bin/python", "bin/python3"]
+            .map(|name| self.root.join(name))
+            .into_iter()
+            .find(|path| path.symlink_metadata().is_ok())
+    }
+
+    /// Python's major and minor version.
+    pub fn python(&self) -> Option<Version> {
+        let folder = self.site_packages.first()?.parent()?.file_name()?.to_str()?;
+        // A free-threaded build's folder ends in `t`.
+        folder.strip_prefix("python")?.trim_end_matches('t').parse().ok()
+    }
+
+    /// The keys and values of a venv's `pyvenv.cfg`. Empty for other kinds.
+    pub fn venv_config(&self) -> BTreeMap<String, String> {
+        let config = text::read(&self.root.join(VENV_CONFIG), MAX_VENV_CONFIG_BYTES).unwrap_or_default();
+        let pairs = config.lines().filter_map(|line| line.split_once('='));
+        pairs.map(|(key, value)| (key.trim().to_lowercase(), value.trim().to_owned())).collect()
+    }
+
+    /// The root of the Python that a venv was made from.
+    pub fn base(&self) -> Option<PathBuf> {
+        Some(Path::new(self.venv_config().get("home")?).parent()?.to_owned())
+    }
+
+    pub fn uses_base_packages(&self) -> bool {
+        self.venv_config().get("include-system-site-packages").is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// The installed package that `pattern` matches, in which one `*` stands for any text.
+    pub fn package(&self, pattern: &str) -> Option<&Installed> {
+        self.packages.iter().find(|package| text::matches(pattern, &package.name))
+    }
+
+    /// The file that Python would find at this path below site-packages.
+    pub fn site_file(&self, relative: &str) -> Option<PathBuf> {
+        self.site_packages.iter().map(|site| site.join(relative)).find(|path| path.exists())
+    }
+}
+
+fn is_python(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b"python")
+}
+
+fn is_site_packages(path: &Path) -> bool {
+    path.is_dir() && (path.ends_with("site-packages") || path.ends_with("dist-packages"))
+}
+
+fn root_of(path: &Path) -> Option<(PathBuf, EnvironmentKind)> {
+    let is_interpreter = path.file_name().is_some_and(is_python) && !path.is_dir() && path.symlink_metadata().is_ok();
+    let root = if is_interpreter {
+        path.parent().filter(|folder| folder.ends_with("bin"))?.parent()?
+    } else if is_site_packages(path) {
+        // Only when it belongs to a venv or conda: Debian's Python has several such folders, and one was named.
+        path.ancestors().nth(3).filter(|root| root.join(VENV_CONFIG).is_file() || root.join("conda-meta").is_dir())?
+    } else {
+        path
+    };
+    let kind = if root.join(VENV_CONFIG).is_file() {
+        EnvironmentKind::Venv
+    } else if root.join("conda-meta").is_dir() {
+        EnvironmentKind::Conda
+    } else if !site_packages_under(root).is_empty() {
+        EnvironmentKind::Installation
+    } else {
+        return None;
+    };
+    Some((root.to_owned(), kind))
+}
+
+fn site_packages_under(root: &Path) -> Vec<PathBuf> {
+    // Red Hat's Python keeps compiled packages in lib64, and Debian's calls the folder dist-packages.
+    let pythons = ["lib", "lib64", "local/lib"].into_iter().flat_map(|lib| {
+        let lib = root.join(lib);
+        disk::names_in(&lib).into_iter().filter(|name| is_python(name)).map(move |name| lib.join(name))
+    });
+    // conda has a symlink from python3.1 to python3.11.
+    let pythons = pythons.filter(|python| !python.is_symlink());
+    let sites = pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name)));
+    sites.filter(|site| site.is_dir()).unique_by(|site| site.canonicalize().ok()).collect()
+}

@@ -1,0 +1,110 @@
+//! One installed package, from a wheel's `.dist-info` folder or conda's record of it. Listing packages reads only
+//! folders, because that is quick on a network filesystem; a package's files are read when they're asked for.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde::Deserialize;
+
+use crate::disk;
+use crate::model::Version;
+use crate::util::text;
+
+/// For one package's list of files. TensorFlow's is about 2 MiB.
+const MAX_RECORD_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Installed {
+    /// [Normalised](normalised_name).
+    pub name: String,
+    /// As written, such as `2.6.0+cu124`.
+    pub version: String,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Wheel {
+        dist_info: PathBuf,
+    },
+    /// `record` is its file in `conda-meta`.
+    Conda {
+        record: PathBuf,
+        build: String,
+    },
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CondaRecord {
+    depends: Vec<String>,
+    files: Vec<PathBuf>,
+}
+
+/// Python compares names without regard to letter case, or to which of `-`, `_` and `.` separates their words.
+pub fn normalised_name(name: &str) -> String {
+    name.split(['-', '_', '.']).filter(|word| !word.is_empty()).join("-").to_lowercase()
+}
+
+impl Installed {
+    pub(super) fn wheels_in(site: &Path) -> Vec<Self> {
+        let wheel = |folder: &str| {
+            let (name, version) = folder.strip_suffix(".dist-info")?.rsplit_once('-')?;
+            let origin = Origin::Wheel { dist_info: site.join(folder) };
+            Some(Self { name: normalised_name(name), version: version.to_owned(), origin })
+        };
+        disk::names_in(site).iter().filter_map(|name| wheel(name.to_str()?)).collect()
+    }
+
+    pub(super) fn conda_packages_in(root: &Path) -> Vec<Self> {
+        let records = root.join("conda-meta");
+        let package = |file: &str| {
+            let (build, version, name) = file.strip_suffix(".json")?.rsplitn(3, '-').collect_tuple()?;
+            let origin = Origin::Conda { record: records.join(file), build: build.to_owned() };
+            Some(Self { name: normalised_name(name), version: version.to_owned(), origin })
+        };
+        disk::names_in(&records).iter().filter_map(|name| package(name.to_str()?)).collect()
+    }
+
+    /// The numbers that its version starts with: `2.6.0` of `2.6.0+cu124` or `2.6.0rc1`.
+    pub fn release(&self) -> Option<Version> {
+        let numbers = self.version.split(|character: char| !character.is_ascii_digit() && character != '.').next()?;
+        numbers.trim_end_matches('.').parse().ok()
+    }
+
+    /// What it requires, in its own ecosystem's syntax, optional requirements too. Empty if that can't be read.
+    pub fn requirements(&self) -> Vec<String> {
+        match &self.origin {
+            Origin::Wheel { dist_info } => {
+                let metadata = read_record(&dist_info.join("METADATA"));
+                let headers = metadata.lines().take_while(|line| !line.is_empty());
+                headers.filter_map(|line| Some(line.strip_prefix("Requires-Dist:")?.trim().to_owned())).collect()
+            }
+            Origin::Conda { record, .. } => read_conda_record(record).depends,
+        }
+    }
+
+    /// The files that it installed, some of which may have been deleted since. Empty if its record can't be read.
+    pub fn files(&self) -> Vec<PathBuf> {
+        match &self.origin {
+            Origin::Wheel { dist_info } => {
+                let record = read_record(&dist_info.join("RECORD"));
+                // A row is a path, a hash and a size. Only the path can have a comma, and then it's quoted.
+                let paths = record.lines().filter_map(|row| row.rsplitn(3, ',').nth(2));
+                paths.map(|path| dist_info.with_file_name(path.trim_matches('"'))).collect()
+            }
+            Origin::Conda { record, .. } => {
+                let root = record.ancestors().nth(2).unwrap_or(record);
+                read_conda_record(record).files.iter().map(|file| root.join(file)).collect()
+            }
+        }
+    }
+}
+
+fn read_record(path: &Path) -> String {
+    text::read(path, MAX_RECORD_BYTES).unwrap_or_default()
+}
+
+fn read_conda_record(path: &Path) -> CondaRecord {
+    serde_json::from_str(&read_record(path)).unwrap_or_default()
+}

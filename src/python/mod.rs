@@ -1,0 +1,18 @@
+//! Python environments: what is installed in one, which frameworks' builds those are, and which parts of CUDA they bring.
+//! It only reads files, so an environment for another architecture works too, and none of its code runs.
+#![allow(dead_code)]
+
+mod build;
+mod environment;
+mod installed;
+mod supplied;
+#[cfg(test)]
+mod tests;
+
+#[allow(unused_imports)]
+pub use {
+    build::{Build, BuiltFor},
+    environment::{Environment, EnvironmentKind},
+    installed::{Installed, Origin, normalised_name},
+    supplied::Supplied,
+};
