@@ -1,6 +1,8 @@
-//! Changing files safely on storage that many machines share, where `flock` and hard links may not work.
+//! Changing files safely on storage that many machines share, where `flock` and hard links may not work,
+//! and reading them through a trait that an image has too.
 
 mod access;
+mod file_system;
 mod lease;
 mod links;
 mod owner;
@@ -17,6 +19,7 @@ use std::path::{Path, PathBuf};
 use fs_err::os::unix::fs::OpenOptionsExt;
 
 pub use access::{check_reachable, check_readable, check_writable};
+pub use file_system::{FileSystem, Local, ReadSeek};
 pub use lease::Lease;
 pub use links::{check_no_symlink, check_output_symlink, open_to_resume};
 pub use scratch::{

@@ -37,7 +37,7 @@ pub fn active_site_packages(process: &Process) -> Vec<PathBuf> {
 }
 
 pub fn wheel_libraries(site: &Path) -> Vec<CudaLibrary> {
-    wheel_library_folders(site)
+    wheel_library_folders(&disk::Local, site)
         .into_iter()
         .flat_map(|folder| {
             disk::names_in(&folder).into_iter().filter_map(move |name| CudaLibrary::identify(&folder.join(name)))

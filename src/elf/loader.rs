@@ -11,19 +11,28 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use super::Needs;
+use crate::disk::FileSystem;
 use crate::model::Arch;
+
+static PATH_WORDS: LazyLock<regex_lite::Regex> = LazyLock::new(|| {
+    regex_lite::Regex::new(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)").expect("a valid pattern")
+});
 
 /// The files that the loader sees: this machine's, or an image's.
 pub trait System {
+    fn files(&self) -> &dyn FileSystem;
     fn needs(&self, path: &Path) -> Option<Needs>;
-    /// With every symlink followed.
-    fn real_path(&self, path: &Path) -> PathBuf;
     /// Each name in `ld.so.cache` with its file, in order.
     fn cache(&self) -> &[(String, PathBuf)];
     fn default_folders(&self) -> &[PathBuf];
     fn library_path(&self) -> &str;
+    /// The libraries in `LD_PRELOAD`.
+    fn preload(&self) -> Vec<&str> {
+        Vec::new()
+    }
 }
 
 /// Which step of the search found a file.
@@ -62,6 +71,7 @@ pub struct Found {
 }
 
 /// The program, or one library that was searched for.
+#[derive(Clone)]
 pub struct Object {
     pub name: String,
     /// The index of the first object that needed it. `None` for the program.
@@ -71,8 +81,9 @@ pub struct Object {
     pub found: Option<Found>,
 }
 
+#[derive(Clone)]
 pub struct Loader<'a> {
-    system: &'a dyn System,
+    pub system: &'a dyn System,
     arch: Option<Arch>,
     /// The program first, then in the order of loading.
     pub objects: Vec<Object>,
@@ -83,7 +94,12 @@ impl<'a> Loader<'a> {
     pub fn start(system: &'a dyn System, path: &Path, preload: &[&str]) -> Option<Self> {
         let needs = system.needs(path)?;
         // A program's $ORIGIN is where it really is, and a library's is where it was found.
-        let path = if needs.interpreter.is_some() { system.real_path(path) } else { path.to_owned() };
+        let path = if needs.interpreter.is_some() { system.files().real_path(path) } else { path.to_owned() };
+        Some(Self::start_with(system, path, needs, preload))
+    }
+
+    /// For a program whose needs are already known, or are made up because its file isn't there.
+    pub fn start_with(system: &'a dyn System, path: PathBuf, needs: Needs, preload: &[&str]) -> Self {
         let arch = needs.arch;
         let name = path.display().to_string();
         let root =
@@ -99,7 +115,7 @@ impl<'a> Loader<'a> {
             }
         }
         loader.load_dependencies(0);
-        Some(loader)
+        loader
     }
 
     /// Simulates a `dlopen` by the object at index `by`. Returns the opened object's index.
@@ -135,8 +151,9 @@ impl<'a> Loader<'a> {
             return index;
         }
         let found = self.candidates(name, by).next();
+        let real_path = |found: &Found| self.system.files().real_path(&found.path);
         let is_same = |object: &Object| match (&object.found, &found) {
-            (Some(old), Some(new)) => self.system.real_path(&old.path) == self.system.real_path(&new.path),
+            (Some(old), Some(new)) => real_path(old) == real_path(new),
             (None, None) => object.name == name,
             _ => false,
         };
@@ -192,10 +209,8 @@ impl<'a> Loader<'a> {
         let origin = owner.path.parent().unwrap_or(Path::new(".")).to_string_lossy();
         let lib = self.system.default_folders().first().map_or("lib64".into(), |folder| folder.to_string_lossy());
         let platform = self.arch.map(|arch| arch.to_string()).unwrap_or_default();
-        let words = regex_lite::Regex::new(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)")
-            .expect("a valid pattern");
         let expanded =
-            words.replace_all(if entry.is_empty() { "." } else { entry }, |found: &regex_lite::Captures<'_>| {
+            PATH_WORDS.replace_all(if entry.is_empty() { "." } else { entry }, |found: &regex_lite::Captures<'_>| {
                 match &found[0] {
                     word if word.contains("ORIGIN") => origin.to_string(),
                     word if word.contains("LIB") => lib.trim_start_matches("/usr").trim_start_matches('/').to_owned(),

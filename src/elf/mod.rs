@@ -9,7 +9,7 @@ mod stub;
 mod symbols;
 
 pub use gpu_code::{FeatureSet, GpuBuild, GpuCode};
-pub use needs::{Needs, needs, needs_of};
+pub use needs::{Needs, needs, needs_in, needs_of};
 pub use rpath::{Patch, set_rpath};
 pub use stub::{driver_stub, nvml_stub};
 pub use symbols::{exports, imports};

@@ -7,6 +7,7 @@ use object::read::elf::FileHeader;
 use object::{LittleEndian, ReadCache, ReadRef, elf};
 
 use super::dynamic::{Dynamic, ENDIAN};
+use crate::disk::{FileSystem, Local};
 use crate::model::{Arch, Version};
 
 /// Real files name a few dozen versions. This bounds the work for a damaged one.
@@ -28,11 +29,11 @@ pub struct Needs {
 }
 
 pub fn needs_of(path: &Path) -> Option<Needs> {
-    // Opening a named pipe would block for ever.
-    if !path.is_file() {
-        return None;
-    }
-    needs(std::fs::File::open(path).ok()?)
+    needs_in(&Local, path)
+}
+
+pub fn needs_in(files: &dyn FileSystem, path: &Path) -> Option<Needs> {
+    needs(files.open(path).ok()?)
 }
 
 /// `None` for a file that isn't a well-formed, 64-bit program or shared library.

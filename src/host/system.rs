@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::disk::{FileSystem, Local};
 use crate::elf::loader::{self, Loader, System};
 use crate::elf::{self, Needs};
 use crate::model::{Component, is_name_of};
@@ -36,8 +37,7 @@ impl HostSystem {
 
     /// Simulates loading `path` and its dependencies. `None` if it isn't a program or library.
     pub fn load(&self, path: &Path) -> Option<Loader<'_>> {
-        let preload: Vec<&str> = self.preload.split([':', ' ']).filter(|name| !name.is_empty()).collect();
-        Loader::start(self, path, &preload)
+        Loader::start(self, path, &self.preload())
     }
 }
 
@@ -46,8 +46,12 @@ impl System for HostSystem {
         elf::needs_of(path)
     }
 
-    fn real_path(&self, path: &Path) -> PathBuf {
-        path.canonicalize().unwrap_or_else(|_| path.to_owned())
+    fn files(&self) -> &dyn FileSystem {
+        &Local
+    }
+
+    fn preload(&self) -> Vec<&str> {
+        self.preload.split([':', ' ']).filter(|name| !name.is_empty()).collect()
     }
 
     fn cache(&self) -> &[(String, PathBuf)] {

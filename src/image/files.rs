@@ -3,11 +3,13 @@
 //! Paths and symlinks are resolved within the image, so no path in a base can reach the build machine's files.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use crate::disk::{FileSystem, ReadSeek};
 use crate::error::{Error, ErrorKind, Result};
 
 const MAX_SYMLINK_HOPS: usize = 40;
@@ -158,7 +160,7 @@ impl Node {
 }
 
 /// Nodes by absolute path. Sorting puts each folder just before its contents.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Files(BTreeMap<PathBuf, Node>);
 
 impl Default for Files {
@@ -276,5 +278,39 @@ impl Files {
         let wanted =
             self.iter().filter(|(_, node)| layers.contains(&node.layer)).flat_map(|(path, _)| path.ancestors());
         Self(wanted.chain([Path::new("/")]).map(|path| (path.to_owned(), self.0[path].clone())).collect())
+    }
+}
+
+impl FileSystem for Files {
+    fn open(&self, path: &Path) -> io::Result<Box<dyn ReadSeek + '_>> {
+        Ok(Box::new(self.data(path).ok_or(io::ErrorKind::NotFound)?.open()?))
+    }
+
+    fn names_in(&self, folder: &Path) -> Vec<OsString> {
+        let folder = self.resolve(folder);
+        let children = self.under(&folder).filter(|(path, _)| path.parent() == Some(&folder));
+        children.filter_map(|(path, _)| Some(path.file_name()?.to_owned())).collect()
+    }
+
+    fn is_file(&self, path: &Path) -> bool {
+        self.data(path).is_some()
+    }
+
+    fn is_dir(&self, path: &Path) -> bool {
+        self.get(path).is_some_and(Node::is_folder)
+    }
+
+    fn is_symlink(&self, path: &Path) -> bool {
+        self.get_no_follow(path).is_some_and(|node| matches!(node.kind, Kind::Symlink(_)))
+    }
+
+    fn real_path(&self, path: &Path) -> PathBuf {
+        self.resolve(path)
+    }
+
+    fn files_under(&self, folder: &Path) -> Vec<PathBuf> {
+        let real = self.resolve(folder);
+        let files = self.under(&real).filter(|(_, node)| matches!(node.kind, Kind::File(_)));
+        files.filter_map(|(path, _)| Some(folder.join(path.strip_prefix(&real).ok()?))).collect()
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::files::Files;
+use crate::disk::FileSystem;
 use crate::elf::loader::{self, Loader, System};
 use crate::elf::{self, Needs};
 use crate::model::{Arch, is_driver_library};
@@ -48,8 +49,8 @@ impl System for ImageSystem<'_> {
         elf::needs(self.files.data(path)?.open().ok()?).filter(|needs| needs.arch == Some(self.arch))
     }
 
-    fn real_path(&self, path: &Path) -> PathBuf {
-        self.files.resolve(path)
+    fn files(&self) -> &dyn FileSystem {
+        self.files
     }
 
     fn cache(&self) -> &[(String, PathBuf)] {

@@ -15,6 +15,7 @@ pub use scan::{LibraryUse, Linkage, Scan};
 pub use source_tree::{SourceNeeds, is_source_tree};
 
 use crate::catalog::{is_nvidia_name, is_unavailable_library};
+use crate::disk::{FileSystem, Local};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::HostSystem;
 use crate::model::{Component, Kind, major_of};
@@ -32,9 +33,13 @@ pub struct FileNeed {
 /// NVIDIA's own files are never edited, and never scanned: they contain the names of libraries that they seldom open,
 /// and their real dependencies are installed with their component.
 pub fn is_nvidia_file(path: &Path) -> bool {
+    is_nvidia_file_in(&Local, path)
+}
+
+pub fn is_nvidia_file_in(files: &dyn FileSystem, path: &Path) -> bool {
     is_nvidia_name(&path.file_name().unwrap_or_default().to_string_lossy())
         || path.to_string_lossy().contains("-packages/nvidia/")
-        || elf::needs_of(path).and_then(|needs| needs.soname).is_some_and(|soname| is_nvidia_name(&soname))
+        || elf::needs_in(files, path).and_then(|needs| needs.soname).is_some_and(|soname| is_nvidia_name(&soname))
 }
 
 /// The ELF programs and libraries under a folder, except NVIDIA's and those inside a cudapin prefix.
@@ -57,10 +62,9 @@ fn is_users_program(path: &Path) -> bool {
 }
 
 /// The `lib` folders of the components' wheels that are installed in a site-packages folder.
-pub fn wheel_library_folders(site: &Path) -> Vec<PathBuf> {
-    let site = glob::Pattern::escape(&site.to_string_lossy());
+pub fn wheel_library_folders(files: &dyn FileSystem, site: &Path) -> Vec<PathBuf> {
     let patterns = Component::libraries().flat_map(Component::wheel_folders).unique();
-    patterns.flat_map(|folder| glob::glob(&format!("{site}/{folder}/lib"))).flatten().flatten().collect()
+    patterns.flat_map(|folder| files.glob(site, &format!("{folder}/lib"))).collect()
 }
 
 pub fn not_a_program(path: &Path) -> Error {

@@ -2,9 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Linkage, Scan, is_nvidia_file};
-use crate::elf::loader::{Found, Loader, Object, Route};
-use crate::host::HostSystem;
+use super::{Linkage, Scan, is_nvidia_file_in};
+use crate::elf::loader::{Found, Loader, Object, Route, System};
 use crate::model::{Component, Kind, is_driver_library, is_name_of};
 
 pub struct Resolved<'a> {
@@ -26,13 +25,15 @@ pub struct Library<'a> {
 
 impl<'a> Resolved<'a> {
     /// `None` if `path` isn't a program or library.
-    pub fn new(system: &'a HostSystem, path: &Path) -> Option<Self> {
-        let mut this = Self { loader: system.load(path)?, scans: Vec::new() };
+    pub fn new(system: &'a dyn System, path: &Path) -> Option<Self> {
+        let mut this = Self { loader: Loader::start(system, path, &system.preload())?, scans: Vec::new() };
         // Opening a library adds to the list, so this can't be an iterator.
         let mut index = 0;
         while let Some(object) = this.loader.objects.get(index) {
-            if let Some(found) =
-                object.found.clone().filter(|found| found.route != Route::Preload || is_nvidia_file(&found.path))
+            if let Some(found) = object
+                .found
+                .clone()
+                .filter(|found| found.route != Route::Preload || is_nvidia_file_in(system.files(), &found.path))
             {
                 this.simulate_dlopen(index, &found);
             }
@@ -43,18 +44,19 @@ impl<'a> Resolved<'a> {
 
     /// Has the loader open the libraries that `found` would open at run time.
     fn simulate_dlopen(&mut self, index: usize, found: &Found) {
+        let files = self.loader.system.files();
         let soname = found.needs.soname.as_deref().unwrap_or_default();
         if Component::NVRTC.main_library().is_some_and(|library| is_name_of(library, soname)) {
             // NVRTC opens its builtins library by a name that includes its minor version, which the soname lacks.
-            let mut names = super::scan::find_words(&found.path, 0..0).unwrap_or_default().into_iter();
+            let mut names = super::scan::find_words(files, &found.path, 0..0).unwrap_or_default().into_iter();
             if let Some(builtins) = names.rfind(|name| name.starts_with("libnvrtc-builtins.so.1")) {
                 self.loader.open(&builtins, index);
             }
         }
-        if is_nvidia_file(&found.path) {
+        if is_nvidia_file_in(files, &found.path) {
             return;
         }
-        let Ok(scan) = Scan::of(&found.path) else { return };
+        let Ok(scan) = Scan::of_file_in(files, &found.path) else { return };
         for need in scan.uses.iter().filter(|need| need.how == Linkage::Opened) {
             // Code that supports several CUDA majors holds a name for each, and tries them in turn. If one major is
             // already loaded, assume that the program uses it.

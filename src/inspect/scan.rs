@@ -1,7 +1,7 @@
 //! Finds the CUDA libraries that one file uses: those that it's linked to, and those whose names are in its bytes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, MatchKind};
 use serde::Serialize;
 
+use crate::disk::{FileSystem, Local};
 use crate::elf::{self, GpuCode, Needs};
 use crate::model::{Component, is_name_of, named_enum};
 
@@ -52,12 +53,16 @@ static WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
 
 impl Scan {
     pub fn of(path: &Path) -> io::Result<Self> {
-        let needs = elf::needs_of(path).unwrap_or_default();
-        let mut gpu_code = GpuCode::read(fs_err::File::open(path)?);
+        Self::of_file_in(&Local, path)
+    }
+
+    pub fn of_file_in(files: &dyn FileSystem, path: &Path) -> io::Result<Self> {
+        let needs = elf::needs_in(files, path).unwrap_or_default();
+        let mut gpu_code = GpuCode::read(files.open(path)?);
         let mut names = BTreeMap::<(Component, Linkage), BTreeSet<String>>::new();
         let mut uses_driver = false;
         let mut found_by_symbol = Vec::new();
-        for word in find_words(path, gpu_code.containers.clone())?.iter().chain(&needs.libraries) {
+        for word in find_words(files, path, gpu_code.containers.clone())?.iter().chain(&needs.libraries) {
             let how = if needs.libraries.contains(word) { Linkage::Linked } else { Linkage::Opened };
             if let Some(component) = Component::of_library(word) {
                 names.entry((component, how)).or_default().insert(word.clone());
@@ -88,20 +93,25 @@ impl Scan {
     }
 }
 
-/// Each match of `WORDS` in the file, extended to the end of the name or version that it starts. Matches that
-/// start in the byte range `skipped` are left out.
-pub(super) fn find_words(path: &Path, skipped: Range<u64>) -> io::Result<BTreeSet<String>> {
-    let mut file = fs_err::File::open(path)?;
+/// Each match of `WORDS` in the file, extended to the end of the name or version that it starts. The byte range
+/// `skipped` isn't read.
+pub(super) fn find_words(files: &dyn FileSystem, path: &Path, skipped: Range<u64>) -> io::Result<BTreeSet<String>> {
+    let mut file = files.open(path)?;
+    let mut words = words_in(file.by_ref().take(skipped.start))?;
+    // A damaged file may claim a range that ends beyond its own end.
+    let length = file.seek(SeekFrom::End(0))?;
+    file.seek(SeekFrom::Start(skipped.end.min(length)))?;
+    words.extend(words_in(file)?);
+    Ok(words)
+}
+
+fn words_in(mut file: impl Read) -> io::Result<BTreeSet<String>> {
     let mut words = BTreeSet::new();
     let mut buffer = Vec::new();
-    let mut offset = 0;
     loop {
         let is_last = (file.by_ref().take(CHUNK).read_to_end(&mut buffer)? as u64) < CHUNK;
         let end = if is_last { buffer.len() } else { buffer.len() - OVERLAP };
         for found in WORDS.find_iter(&buffer).take_while(|found| found.start() < end) {
-            if skipped.contains(&(offset + found.start() as u64)) {
-                continue;
-            }
             let rest = buffer[found.end()..]
                 .iter()
                 .take(OVERLAP / 2)
@@ -113,6 +123,5 @@ pub(super) fn find_words(path: &Path, skipped: Range<u64>) -> io::Result<BTreeSe
             return Ok(words);
         }
         buffer.drain(..end);
-        offset += end as u64;
     }
 }

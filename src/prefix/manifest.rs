@@ -9,6 +9,7 @@ use serde_with::{DefaultOnError, VecSkipError, serde_as};
 
 use super::generated::REVISION;
 use super::launcher;
+use crate::disk::FileSystem;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Component, PackageSet, ReleaseVersion, Sha256};
 use crate::store::{self, Contents};
@@ -71,6 +72,12 @@ struct PackageHeader {
 impl Manifest {
     pub fn new(package_set: PackageSet, contents: Contents) -> Self {
         Self { version: FORMAT, package_set, contents }
+    }
+
+    /// For a reader that changes nothing, and so has no use for the reason why a manifest can't be read.
+    pub fn read_in(files: &dyn FileSystem, generation: &Path) -> Option<Self> {
+        const MAX_BYTES: u64 = 64 << 20;
+        serde_json::from_str(&files.text(&generation.join(MANIFEST), MAX_BYTES)?).ok()
     }
 
     /// `None` if it's missing or damaged. A newer format is an error, so that it's never "repaired".

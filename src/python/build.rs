@@ -1,7 +1,6 @@
 //! Which build of each framework an environment has, by the clues in `manifests/frameworks.yaml`.
 
 use std::collections::BTreeSet;
-use std::io::Read;
 
 use itertools::Itertools;
 use regex::bytes::RegexBuilder;
@@ -64,12 +63,7 @@ impl Environment {
 
     fn clue_text(&self, framework: &Framework, place: &CluePlace) -> Option<Vec<u8>> {
         match place {
-            CluePlace::File(relative) => {
-                let mut bytes = Vec::new();
-                let file = std::fs::File::open(self.site_file(relative).filter(|path| path.is_file())?).ok()?;
-                file.take(MAX_CLUE_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-                Some(bytes)
-            }
+            CluePlace::File(relative) => self.file_system.head(&self.site_file(relative)?, MAX_CLUE_FILE_BYTES).ok(),
             CluePlace::In(Listing::Packages) => Some(self.packages.iter().map(listing_line).join("\n").into_bytes()),
             CluePlace::In(Listing::Requirements) => {
                 let own = self.packages.iter().filter(|package| framework.has_package(&package.name));

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::Installed;
-use crate::disk;
+use crate::disk::{FileSystem, Local};
 use crate::model::Version;
 use crate::process::Process;
 use crate::util::text;
@@ -36,27 +37,37 @@ pub struct Environment {
     pub site_packages: Vec<PathBuf>,
     /// Wheels first, then conda's packages. A Python package from conda may be listed as both.
     pub packages: Vec<Installed>,
+    /// This machine's, or an image's. Read the environment through it.
+    pub file_system: Arc<dyn FileSystem>,
 }
 
 impl Environment {
     /// `path` is the environment's root, its `python`, or its site-packages. `None` if it's something else.
     pub fn at(path: &Path) -> Option<Self> {
-        let Some((root, kind)) = root_of(path) else {
-            let packages = Installed::wheels_in(path);
+        Self::in_file_system(Arc::new(Local), path)
+    }
+
+    pub fn in_file_system(files: Arc<dyn FileSystem>, path: &Path) -> Option<Self> {
+        let file_system = Arc::clone(&files);
+        let Some((root, kind)) = root_of(&*files, path) else {
+            let packages = Installed::wheels_in(&files, path);
             let site_packages = vec![path.to_owned()];
-            return (!packages.is_empty() || is_site_packages(path)).then(|| Self {
+            return (!packages.is_empty() || is_site_packages(&*files, path)).then(|| Self {
                 root: path.to_owned(),
                 kind: EnvironmentKind::Folder,
                 site_packages,
                 packages,
+                file_system,
             });
         };
-        let mut environment = Self { site_packages: site_packages_under(&root), root, kind, packages: Vec::new() };
+        let site_packages = site_packages_under(&*files, &root);
+        let mut environment = Self { site_packages, root, kind, packages: Vec::new(), file_system };
         let shared_base = environment.base().filter(|_| environment.uses_base_packages());
-        environment.site_packages.extend(shared_base.iter().flat_map(|base| site_packages_under(base)));
-        let wheels = environment.site_packages.iter().flat_map(|site| Installed::wheels_in(site));
+        environment.site_packages.extend(shared_base.iter().flat_map(|base| site_packages_under(&*files, base)));
+        let wheels = environment.site_packages.iter().flat_map(|site| Installed::wheels_in(&files, site));
         let conda_roots = [&environment.root].into_iter().chain(&shared_base);
-        environment.packages = wheels.chain(conda_roots.flat_map(|root| Installed::conda_packages_in(root))).collect();
+        environment.packages =
+            wheels.chain(conda_roots.flat_map(|root| Installed::conda_packages_in(&files, root))).collect();
         Some(environment)
     }
 
@@ -70,7 +81,7 @@ impl Environment {
         ["bin/python", "bin/python3"]
             .map(|name| self.root.join(name))
             .into_iter()
-            .find(|path| path.symlink_metadata().is_ok())
+            .find(|path| is_file_or_symlink(&*self.file_system, path))
     }
 
     /// Python's major and minor version.
@@ -82,7 +93,7 @@ impl Environment {
 
     /// The keys and values of a venv's `pyvenv.cfg`. Empty for other kinds.
     pub fn venv_config(&self) -> BTreeMap<String, String> {
-        let config = text::read(&self.root.join(VENV_CONFIG), MAX_VENV_CONFIG_BYTES).unwrap_or_default();
+        let config = self.file_system.text(&self.root.join(VENV_CONFIG), MAX_VENV_CONFIG_BYTES).unwrap_or_default();
         let pairs = config.lines().filter_map(|line| line.split_once('='));
         pairs.map(|(key, value)| (key.trim().to_lowercase(), value.trim().to_owned())).collect()
     }
@@ -103,7 +114,7 @@ impl Environment {
 
     /// The file that Python would find at this path below site-packages.
     pub fn site_file(&self, relative: &str) -> Option<PathBuf> {
-        self.site_packages.iter().map(|site| site.join(relative)).find(|path| path.exists())
+        self.site_packages.iter().map(|site| site.join(relative)).find(|path| self.file_system.exists(path))
     }
 }
 
@@ -111,25 +122,32 @@ fn is_python(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b"python")
 }
 
-fn is_site_packages(path: &Path) -> bool {
-    path.is_dir() && (path.ends_with("site-packages") || path.ends_with("dist-packages"))
+fn is_file_or_symlink(files: &dyn FileSystem, path: &Path) -> bool {
+    files.is_file(path) || files.is_symlink(path)
 }
 
-fn root_of(path: &Path) -> Option<(PathBuf, EnvironmentKind)> {
-    let is_interpreter = path.file_name().is_some_and(is_python) && !path.is_dir() && path.symlink_metadata().is_ok();
+fn is_site_packages(files: &dyn FileSystem, path: &Path) -> bool {
+    files.is_dir(path) && (path.ends_with("site-packages") || path.ends_with("dist-packages"))
+}
+
+fn root_of(files: &dyn FileSystem, path: &Path) -> Option<(PathBuf, EnvironmentKind)> {
+    let is_interpreter =
+        path.file_name().is_some_and(is_python) && !files.is_dir(path) && is_file_or_symlink(files, path);
     let root = if is_interpreter {
         path.parent().filter(|folder| folder.ends_with("bin"))?.parent()?
-    } else if is_site_packages(path) {
+    } else if is_site_packages(files, path) {
         // Only when it belongs to a venv or conda: Debian's Python has several such folders, and one was named.
-        path.ancestors().nth(3).filter(|root| root.join(VENV_CONFIG).is_file() || root.join("conda-meta").is_dir())?
+        path.ancestors()
+            .nth(3)
+            .filter(|root| files.is_file(&root.join(VENV_CONFIG)) || files.is_dir(&root.join("conda-meta")))?
     } else {
         path
     };
-    let kind = if root.join(VENV_CONFIG).is_file() {
+    let kind = if files.is_file(&root.join(VENV_CONFIG)) {
         EnvironmentKind::Venv
-    } else if root.join("conda-meta").is_dir() {
+    } else if files.is_dir(&root.join("conda-meta")) {
         EnvironmentKind::Conda
-    } else if !site_packages_under(root).is_empty() {
+    } else if !site_packages_under(files, root).is_empty() {
         EnvironmentKind::Installation
     } else {
         return None;
@@ -137,14 +155,14 @@ fn root_of(path: &Path) -> Option<(PathBuf, EnvironmentKind)> {
     Some((root.to_owned(), kind))
 }
 
-fn site_packages_under(root: &Path) -> Vec<PathBuf> {
+fn site_packages_under(files: &dyn FileSystem, root: &Path) -> Vec<PathBuf> {
     // Red Hat's Python keeps compiled packages in lib64, and Debian's calls the folder dist-packages.
     let pythons = ["lib", "lib64", "local/lib"].into_iter().flat_map(|lib| {
         let lib = root.join(lib);
-        disk::names_in(&lib).into_iter().filter(|name| is_python(name)).map(move |name| lib.join(name))
+        files.names_in(&lib).into_iter().filter(|name| is_python(name)).map(move |name| lib.join(name))
     });
     // conda has a symlink from python3.1 to python3.11.
-    let pythons = pythons.filter(|python| !python.is_symlink());
+    let pythons = pythons.filter(|python| !files.is_symlink(python));
     let sites = pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name)));
-    sites.filter(|site| site.is_dir()).unique_by(|site| site.canonicalize().ok()).collect()
+    sites.filter(|site| files.is_dir(site)).unique_by(|site| files.real_path(site)).collect()
 }

@@ -2,13 +2,13 @@
 //! folders, because that is quick on a network filesystem; a package's files are read when they're asked for.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::Deserialize;
 
-use crate::disk;
+use crate::disk::FileSystem;
 use crate::model::Version;
-use crate::util::text;
 
 /// For one package's list of files. TensorFlow's is about 2 MiB.
 const MAX_RECORD_BYTES: u64 = 64 << 20;
@@ -20,6 +20,7 @@ pub struct Installed {
     /// As written, such as `2.6.0+cu124`.
     pub version: String,
     pub origin: Origin,
+    file_system: Arc<dyn FileSystem>,
 }
 
 #[derive(Clone, Debug)]
@@ -47,23 +48,33 @@ pub fn normalised_name(name: &str) -> String {
 }
 
 impl Installed {
-    pub(super) fn wheels_in(site: &Path) -> Vec<Self> {
+    pub(super) fn wheels_in(files: &Arc<dyn FileSystem>, site: &Path) -> Vec<Self> {
         let wheel = |folder: &str| {
             let (name, version) = folder.strip_suffix(".dist-info")?.rsplit_once('-')?;
             let origin = Origin::Wheel { dist_info: site.join(folder) };
-            Some(Self { name: normalised_name(name), version: version.to_owned(), origin })
+            Some(Self {
+                name: normalised_name(name),
+                version: version.to_owned(),
+                origin,
+                file_system: Arc::clone(files),
+            })
         };
-        disk::names_in(site).iter().filter_map(|name| wheel(name.to_str()?)).collect()
+        files.names_in(site).iter().filter_map(|name| wheel(name.to_str()?)).collect()
     }
 
-    pub(super) fn conda_packages_in(root: &Path) -> Vec<Self> {
+    pub(super) fn conda_packages_in(files: &Arc<dyn FileSystem>, root: &Path) -> Vec<Self> {
         let records = root.join("conda-meta");
         let package = |file: &str| {
             let (build, version, name) = file.strip_suffix(".json")?.rsplitn(3, '-').collect_tuple()?;
             let origin = Origin::Conda { record: records.join(file), build: build.to_owned() };
-            Some(Self { name: normalised_name(name), version: version.to_owned(), origin })
+            Some(Self {
+                name: normalised_name(name),
+                version: version.to_owned(),
+                origin,
+                file_system: Arc::clone(files),
+            })
         };
-        disk::names_in(&records).iter().filter_map(|name| package(name.to_str()?)).collect()
+        files.names_in(&records).iter().filter_map(|name| package(name.to_str()?)).collect()
     }
 
     /// The numbers that its version starts with: `2.6.0` of `2.6.0+cu124` or `2.6.0rc1`.
@@ -76,11 +87,11 @@ impl Installed {
     pub fn requirements(&self) -> Vec<String> {
         match &self.origin {
             Origin::Wheel { dist_info } => {
-                let metadata = read_record(&dist_info.join("METADATA"));
+                let metadata = self.read_record(&dist_info.join("METADATA"));
                 let headers = metadata.lines().take_while(|line| !line.is_empty());
                 headers.filter_map(|line| Some(line.strip_prefix("Requires-Dist:")?.trim().to_owned())).collect()
             }
-            Origin::Conda { record, .. } => read_conda_record(record).depends,
+            Origin::Conda { record, .. } => self.read_conda_record(record).depends,
         }
     }
 
@@ -88,23 +99,23 @@ impl Installed {
     pub fn files(&self) -> Vec<PathBuf> {
         match &self.origin {
             Origin::Wheel { dist_info } => {
-                let record = read_record(&dist_info.join("RECORD"));
+                let record = self.read_record(&dist_info.join("RECORD"));
                 // A row is a path, a hash and a size. Only the path can have a comma, and then it's quoted.
                 let paths = record.lines().filter_map(|row| row.rsplitn(3, ',').nth(2));
                 paths.map(|path| dist_info.with_file_name(path.trim_matches('"'))).collect()
             }
             Origin::Conda { record, .. } => {
                 let root = record.ancestors().nth(2).unwrap_or(record);
-                read_conda_record(record).files.iter().map(|file| root.join(file)).collect()
+                self.read_conda_record(record).files.iter().map(|file| root.join(file)).collect()
             }
         }
     }
-}
 
-fn read_record(path: &Path) -> String {
-    text::read(path, MAX_RECORD_BYTES).unwrap_or_default()
-}
+    fn read_record(&self, path: &Path) -> String {
+        self.file_system.text(path, MAX_RECORD_BYTES).unwrap_or_default()
+    }
 
-fn read_conda_record(path: &Path) -> CondaRecord {
-    serde_json::from_str(&read_record(path)).unwrap_or_default()
+    fn read_conda_record(&self, path: &Path) -> CondaRecord {
+        serde_json::from_str(&self.read_record(path)).unwrap_or_default()
+    }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use super::{Environment, Installed, Origin};
+use crate::disk::FileSystem;
 use crate::model::{Arch, Component, Kind, Source, Version, split_wheel_project};
 
 /// One component in one installed package.
@@ -22,7 +23,7 @@ impl Environment {
     /// A component is listed twice if two packages have it, such as wheels for two CUDA majors.
     pub fn supplied(&self) -> Vec<Supplied> {
         let candidates = self.packages.iter().filter(|package| may_hold_cuda(&package.name));
-        candidates.flat_map(supplied_by).collect()
+        candidates.flat_map(|package| supplied_by(&*self.file_system, package)).collect()
     }
 }
 
@@ -31,7 +32,7 @@ fn may_hold_cuda(name: &str) -> bool {
     ["cu", "nv", "libcu", "libnv", "libnpp", "nccl", "libnccl"].iter().any(|start| name.starts_with(start))
 }
 
-fn supplied_by(package: &Installed) -> Vec<Supplied> {
+fn supplied_by(file_system: &dyn FileSystem, package: &Installed) -> Vec<Supplied> {
     let Some(version) = package.release() else { return Vec::new() };
     let files = package.files();
     let supplies = |component: Component| {
@@ -41,9 +42,13 @@ fn supplied_by(package: &Installed) -> Vec<Supplied> {
         };
         // conda's -dev packages hold only the unversioned symlink, which the linker uses.
         let is_for_linker =
-            |file: &&PathBuf| file.is_symlink() && file.extension().is_some_and(|ending| ending == "so");
-        let libraries =
-            files.iter().filter(is_library).filter(|file| file.exists() && !is_for_linker(file)).cloned().collect_vec();
+            |file: &&PathBuf| file_system.is_symlink(file) && file.extension().is_some_and(|ending| ending == "so");
+        let libraries = files
+            .iter()
+            .filter(is_library)
+            .filter(|file| file_system.exists(file) && !is_for_linker(file))
+            .cloned()
+            .collect_vec();
         let is_held = match component.main_library() {
             Some(_) => !libraries.is_empty(),
             None => is_named_for(package, component, &version),

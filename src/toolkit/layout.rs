@@ -121,7 +121,11 @@ fn wheel_folders(root: &Path) -> Vec<PathBuf> {
         |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"));
     let sites = children(&root.join("lib")).into_iter().filter(is_python).map(|python| python.join("site-packages"));
     let above_nvidia = root.parent().filter(|_| root.ends_with("nvidia")).map(Path::to_owned);
-    sites.chain([root.to_owned()]).chain(above_nvidia).flat_map(|site| wheel_library_folders(&site)).collect()
+    sites
+        .chain([root.to_owned()])
+        .chain(above_nvidia)
+        .flat_map(|site| wheel_library_folders(&disk::Local, &site))
+        .collect()
 }
 
 /// The candidates that add a CUDA library to those before them.
