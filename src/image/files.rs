@@ -174,6 +174,11 @@ impl Files {
         self.0.iter().map(|(path, node)| (path.as_path(), node))
     }
 
+    /// The contents of each regular file, in the order of their paths.
+    pub fn contents(&self) -> impl Iterator<Item = &Arc<Data>> {
+        self.0.values().filter_map(|node| if let Kind::File(data) = &node.kind { Some(data) } else { None })
+    }
+
     /// Everything below a resolved path.
     pub fn under<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Node)> {
         let after = self.0.range::<Path, _>((std::ops::Bound::Excluded(folder), std::ops::Bound::Unbounded));

@@ -8,6 +8,7 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 
 use super::Image;
 use super::files::{Data, Layer};
+use super::write::squashfs::BlockReuse;
 use super::write::{oci, recipe, sif, squashfs};
 use crate::disk::{self, Replacement, Scratch};
 use crate::error::{Error, ErrorKind, Result};
@@ -97,12 +98,13 @@ impl Output {
     }
 
     /// `registry_base` is the base's pinned name, if it has one. `companion`, such as the lock, is committed with the
-    /// image.
+    /// image. `block_indexes` is the cache's folder that says where earlier images have their compressed blocks.
     pub fn write(
         &self,
         image: &mut Image,
         registry_base: Option<&str>,
         companion: Option<Replacement>,
+        block_indexes: PathBuf,
         reporter: &dyn Reporter,
     ) -> Result<()> {
         match self.format {
@@ -117,13 +119,14 @@ impl Output {
             Format::Dockerfile => Some(recipe::dockerfile(&image.oci_run_config(), registry_base, &self.files_name())?),
             _ => None,
         };
+        let mut reuse = BlockReuse::new(block_indexes, &self.path)?;
         match recipe {
             Some(text) => {
                 fs_err::create_dir(&built_files)?;
                 recipe::write_files(&image.files, registry_base.is_none(), &built_files)?;
                 disk::write(&built, text)?;
             }
-            None => self.pack(image, &built, reporter)?,
+            None => self.pack(image, &built, &mut reuse, reporter)?,
         }
         disk::uninterrupted(|| {
             if self.format.is_recipe() {
@@ -132,11 +135,20 @@ impl Output {
                 fs_err::rename(built_files, self.files_folder())?;
             }
             fs_err::rename(built, &self.path)?;
-            Ok(companion.map_or(Ok(()), Replacement::commit)?)
-        })
+            companion.map_or(Ok(()), Replacement::commit)
+        })?;
+        let (reused, blocks) = reuse.counts();
+        if blocks > 0 {
+            reporter.detail(format_args!("Reused {reused} of {blocks} compressed blocks"));
+            // The image is whole, so a cache that is full or read-only only makes the next build slower.
+            if let Err(error) = reuse.save() {
+                reporter.note(format_args!("The next build can't reuse this image's blocks: {error}"));
+            }
+        }
+        Ok(())
     }
 
-    fn pack(&self, image: &Image, path: &Path, reporter: &dyn Reporter) -> Result<()> {
+    fn pack(&self, image: &Image, path: &Path, reuse: &mut BlockReuse, reporter: &dyn Reporter) -> Result<()> {
         let mode = if self.format == Format::Sif { 0o777 } else { 0o666 };
         let mut out = BufWriter::with_capacity(
             1 << 20,
@@ -147,7 +159,8 @@ impl Output {
                 oci::write(&image.files, image.arch, &image.oci_run_config(), &image.oci_name(), &mut out, reporter)?
             }
             Format::Overlay => {
-                squashfs::write(&image.files.only_layers(&[Layer::Cuda, Layer::App]), &mut out, reporter).map(drop)?
+                squashfs::write(&image.files.only_layers(&[Layer::Cuda, Layer::App]), &mut out, reuse, reporter)
+                    .map(drop)?
             }
             _ => {
                 let definition = format!(
@@ -160,6 +173,7 @@ impl Output {
                     image.arch,
                     &sif::Objects { definition: &definition, metadata: &metadata, sbom: &image.sbom },
                     &mut out,
+                    reuse,
                     reporter,
                 )?;
             }

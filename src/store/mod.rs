@@ -3,6 +3,7 @@
 //! ```text
 //! v1/store/<key>/       entries
 //! v1/blobs/             the manifests and layers of base images
+//! v1/image-blocks/      where each image that was built here has its compressed blocks
 //! v1/partial/<sha256>   downloads to resume
 //! v1/work/              leases, packages being unpacked, and the keys that running installs use
 //! v1/prefixes/          symlinks to the prefixes filled from here, for `cache prune`
@@ -37,7 +38,7 @@ use crate::model::{Package, Sha256};
 use crate::reporter::Reporter;
 
 const FORMAT: &str = "v1";
-const FOLDERS: [&str; 5] = ["store", "blobs", "partial", "work", "prefixes"];
+const FOLDERS: [&str; 6] = ["store", "blobs", "image-blocks", "partial", "work", "prefixes"];
 const PRUNE_LEASE: &str = "prune.lease";
 const CLAIM_FILE: &str = "in-use";
 
@@ -78,6 +79,10 @@ impl Store {
 
     pub fn catalog_path(&self) -> PathBuf {
         self.root.join("catalog.json")
+    }
+
+    pub fn block_indexes(&self) -> PathBuf {
+        self.root.join("image-blocks")
     }
 
     pub fn work_folder(&self) -> PathBuf {

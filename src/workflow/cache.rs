@@ -144,6 +144,9 @@ pub fn prune(
     if let Some(path) = pruner.blobs() {
         remove(&path, "the layers of images' bases".to_owned())?;
     }
+    if store.block_indexes().exists() {
+        remove(&store.block_indexes(), "the indexes that make rebuilding an image quick".to_owned())?;
+    }
     if !dry_run && !pruner.has_installs_under_way() {
         forget_deleted_prefixes(context, &store)?;
     }

@@ -35,6 +35,7 @@ mod gpu_code;
 mod hints;
 mod image;
 mod image_bases;
+mod image_size;
 mod init;
 mod install;
 mod kernel;

@@ -1,5 +1,6 @@
 //! The formats that an image is written in.
 
+mod duplicates;
 pub mod oci;
 pub mod recipe;
 pub mod sif;

@@ -14,6 +14,7 @@ use oci_spec::image::{
 use serde::Serialize;
 use sha2::Digest;
 
+use super::duplicates::Duplicates;
 use crate::image::files::{Data, Files, Kind, Layer};
 use crate::image::oci_json::{DockerArchiveImage, RunConfig};
 use crate::model::{Arch, Blob, Sha256};
@@ -24,6 +25,9 @@ use crate::util::parallel;
 const TAR_BLOCK: u64 = 512;
 /// A layer is cut into chunks of this size, each compressed as a separate gzip member, so that all cores can share it.
 const CHUNK_BYTES: usize = 512 * 1024;
+
+/// Equal files of this size become hard links. Smaller ones stay apart, as a program may write to one of them.
+const MIN_LINKED_BYTES: u64 = 1 << 20;
 
 /// Each layer from the bottom up, with its comment in the image's history.
 const LAYERS: [(Layer, &str); 3] = [(Layer::Base, "base"), (Layer::Cuda, "CUDA"), (Layer::App, "lock and application")];
@@ -160,6 +164,7 @@ fn archive_header(name: &str, size: u64) -> io::Result<tar::Header> {
 /// A layer's tar as a list of parts, so that it can be cut into chunks before any file is read.
 fn tar_parts(files: &Files) -> io::Result<Vec<Arc<Data>>> {
     let mut parts = Vec::new();
+    let duplicates = Duplicates::among(files, MIN_LINKED_BYTES)?;
     // The first path of each file. Any later one becomes a hard link to it.
     let mut seen = BTreeMap::new();
     for (path, node) in files.iter().skip(1) {
@@ -167,10 +172,12 @@ fn tar_parts(files: &Files) -> io::Result<Vec<Arc<Data>>> {
         let (kind, target, data): (_, Option<&Path>, _) = match &node.kind {
             Kind::Folder => (tar::EntryType::Directory, None, None),
             Kind::Symlink(target) => (tar::EntryType::Symlink, Some(target), None),
-            Kind::File(data) => match *seen.entry(Arc::as_ptr(data)).or_insert(path) {
-                first if first == path => (tar::EntryType::Regular, None, Some(data)),
-                first => (tar::EntryType::Link, Some(first), None),
-            },
+            Kind::File(data) => {
+                match *seen.entry((duplicates.original(data), node.mode, node.owner, node.modified)).or_insert(path) {
+                    first if first == path => (tar::EntryType::Regular, None, Some(data)),
+                    first => (tar::EntryType::Link, Some(first), None),
+                }
+            }
         };
         let size = data.map_or(0, |data| data.len());
         // Given no body, the builder writes only the header, and the records for long names.

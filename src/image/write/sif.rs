@@ -2,14 +2,15 @@
 //!
 //! ```text
 //! 0      header: launch line (32), magic (10), version (3), architecture (3), UUID (16), then 64-bit created,
-//! modified,        free and total descriptors, offset and size of the descriptors, offset and size of the data 4096
-//! 48 descriptors of 585 bytes: kind (4), in use (1), id, group, link (4 each), then 64-bit offset, size, size
-//! with padding, created, modified, uid, gid, then name (128) and details (384) 32176  the objects, with the filesystem
-//! last and on a 4 KiB boundary ```
+//!        modified, free and total descriptors, offset and size of the descriptors, offset and size of the data
+//! 4096   48 descriptors of 585 bytes: kind (4), in use (1), id, group, link (4 each), then 64-bit offset, size,
+//!        size with padding, created, modified, uid, gid, then name (128) and details (384)
+//! 32176  the objects, with the filesystem last and on a 4 KiB boundary
+//! ```
 
 use std::io::{self, Seek, SeekFrom, Write};
 
-use super::squashfs::{self, bytes};
+use super::squashfs::{self, BlockReuse, bytes};
 use crate::image::files::Files;
 use crate::model::Arch;
 use crate::reporter::Reporter;
@@ -53,6 +54,7 @@ pub fn write(
     arch: Arch,
     objects: &Objects<'_>,
     out: &mut (impl Write + Seek),
+    reuse: &mut BlockReuse,
     reporter: &dyn Reporter,
 ) -> io::Result<()> {
     let arch = match arch {
@@ -80,7 +82,7 @@ pub fn write(
     }
     let start = out.stream_position()?.next_multiple_of(4096);
     out.seek(SeekFrom::Start(start))?;
-    hasher.update(squashfs::write(files, out, reporter)?.as_bytes());
+    hasher.update(squashfs::write(files, out, reuse, reporter)?.as_bytes());
     add_descriptor(
         PARTITION,
         "",

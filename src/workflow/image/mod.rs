@@ -150,7 +150,13 @@ pub fn build(
     let mut image = Image::assemble(parts, context.reporter())?;
     context.reporter().warn_all(&image.warnings);
     output
-        .write(&mut image, registry_base.as_deref(), pending.prepare(&project)?, context.reporter())
+        .write(
+            &mut image,
+            registry_base.as_deref(),
+            pending.prepare(&project)?,
+            store.block_indexes(),
+            context.reporter(),
+        )
         .map_err(advise_on_output)?;
 
     let image = BuiltImage {

@@ -1,0 +1,139 @@
+//! The files' contents: blocks of large files, and fragments that each hold several small ones.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use super::reuse::{Block, BlockReuse};
+use super::{BLOCK, Output, bytes, deflate};
+use crate::image::files::{Data, Files};
+use crate::image::write::duplicates::Duplicates;
+use crate::image::write::{compressor, progress};
+use crate::reporter::Reporter;
+use crate::util::parallel;
+
+/// A flag in a block's size.
+const UNCOMPRESSED_BLOCK: u32 = 1 << 24;
+
+/// Where one file's data is in the filesystem.
+#[derive(Default)]
+pub struct FileLocation {
+    pub start: u64,
+    /// The size of each block on disk.
+    pub blocks: Vec<u32>,
+    /// The fragment, and the offset in it.
+    pub fragment: Option<(u32, u32)>,
+}
+
+#[derive(Default)]
+pub struct FileLocations {
+    duplicates: Duplicates,
+    /// By the memory address of each file that is stored.
+    stored: HashMap<*const Data, FileLocation>,
+}
+
+impl FileLocations {
+    pub fn of(&self, data: &Arc<Data>) -> &FileLocation {
+        &self.stored[&self.duplicates.original(data)]
+    }
+}
+
+enum Job<'a> {
+    Block {
+        data: &'a Data,
+        offset: u64,
+    },
+    /// Files smaller than a block, packed together.
+    Fragment(Vec<&'a Data>),
+}
+
+impl Job<'_> {
+    fn read(&self, plain: &mut Vec<u8>) -> io::Result<()> {
+        plain.clear();
+        match self {
+            Self::Block { data, offset } => {
+                data.append_to(plain, *offset, (data.len() - offset).min(BLOCK as u64) as usize)
+            }
+            Self::Fragment(files) => files.iter().try_for_each(|data| data.append_to(plain, 0, data.len() as usize)),
+        }
+    }
+}
+
+/// Divides the files into jobs, and gives each small file its place in a fragment. Also returns the bytes to read.
+fn plan<'a>(files: &'a Files, locations: &mut FileLocations) -> (Vec<Job<'a>>, u64) {
+    let mut jobs = Vec::new();
+    let mut total = 0;
+    // The files in the fragment that is being filled.
+    let mut small = Vec::new();
+    let mut small_bytes = 0;
+    let mut fragment_count = 0;
+    for data in files.contents() {
+        let original = locations.duplicates.original(data);
+        if locations.stored.contains_key(&original) {
+            continue;
+        }
+        let location = locations.stored.entry(original).or_default();
+        total += data.len();
+        if data.len() >= BLOCK as u64 {
+            jobs.extend((0..data.len()).step_by(BLOCK).map(|offset| Job::Block { data, offset }));
+        } else if data.len() > 0 {
+            if small_bytes + data.len() > BLOCK as u64 {
+                jobs.push(Job::Fragment(std::mem::take(&mut small)));
+                small_bytes = 0;
+                fragment_count += 1;
+            }
+            location.fragment = Some((fragment_count, small_bytes as u32));
+            small_bytes += data.len();
+            small.push(&**data);
+        }
+    }
+    if !small.is_empty() {
+        jobs.push(Job::Fragment(small));
+    }
+    (jobs, total)
+}
+
+/// Returns where each file went, and the fragment table.
+pub fn write(
+    files: &Files,
+    out: &mut Output<impl Write>,
+    reuse: &mut BlockReuse,
+    reporter: &dyn Reporter,
+) -> io::Result<(FileLocations, Vec<u8>)> {
+    let mut locations = FileLocations { duplicates: Duplicates::among(files, 1)?, stored: HashMap::new() };
+    let (jobs, total) = plan(files, &mut locations);
+    let progress = &progress(total, reporter);
+    let mut fragments = Vec::new();
+    let earlier = &reuse.earlier;
+    let worker = || {
+        let mut compressor = compressor();
+        let mut plain = Vec::with_capacity(BLOCK);
+        move |job: &Job<'_>| -> io::Result<(Block, bool)> {
+            job.read(&mut plain)?;
+            progress.advance(plain.len() as u64);
+            let plain_hash = blake3::hash(&plain);
+            let block = earlier.find(plain_hash).unwrap_or_else(|| {
+                Block::new(plain_hash, deflate(&mut compressor, &plain).unwrap_or_else(|| plain.clone()))
+            });
+            let is_compressed = block.stored.len() < plain.len();
+            Ok((block, is_compressed))
+        }
+    };
+    parallel::ordered(&jobs, worker, |job, (block, is_compressed)| {
+        let start = out.write_block(&block)?;
+        reuse.written.add(&block, out.origin + start);
+        let size = block.stored.len() as u32 | if is_compressed { 0 } else { UNCOMPRESSED_BLOCK };
+        match job {
+            Job::Block { data, offset } => {
+                let location = locations.stored.entry(std::ptr::from_ref(*data)).or_default();
+                if *offset == 0 {
+                    location.start = start;
+                }
+                location.blocks.push(size);
+            }
+            Job::Fragment(_) => fragments.extend(bytes![start, size, 0u32]),
+        }
+        Ok(())
+    })?;
+    Ok((locations, fragments))
+}
