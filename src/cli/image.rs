@@ -9,7 +9,7 @@ use crate::image::Format;
 use crate::project::LOCK_FILE;
 use crate::util::text;
 use crate::workflow::Context;
-use crate::workflow::image::{Options, Outcome, build};
+use crate::workflow::image::{Copied, Options, Outcome, build};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,6 +60,16 @@ fn describe(Outcome { lock, image }: &Outcome, output: &Path) -> String {
         (Some(name), Some(glibc)) => format!("Base: {name}, glibc {glibc}\n"),
         _ => String::new(),
     };
+    let copied = image.copied.iter().map(|Copied { from, to, files, size }| {
+        format!(
+            "Copied {} to {} ({}, {})\n",
+            from.display(),
+            to.display(),
+            text::count(*files, "file"),
+            text::size(*size)
+        )
+    });
+    let copied: String = copied.collect();
     let detail = if image.format.is_recipe() {
         format!("and {}", image.files_folder)
     } else {
@@ -74,5 +84,5 @@ fn describe(Outcome { lock, image }: &Outcome, output: &Path) -> String {
         Format::Def => format!("in its folder, apptainer build app.sif {file_name}"),
         Format::Dockerfile => format!("in its folder, docker build -f {file_name} ."),
     };
-    format!("{base}Wrote {file} {detail}{and_lock}\nNext: {next}")
+    format!("{base}{copied}Wrote {file} {detail}{and_lock}\nNext: {next}")
 }

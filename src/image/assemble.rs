@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::additions::{Additions, CudapinBinary, add_copy};
+use super::additions::{Additions, CudapinBinary};
 use super::base::{self, Base, Config};
 use super::files::{Data, Files, Kind, Layer, Node};
 use super::{CUDAPIN, HOME, PREFIX};
@@ -75,9 +75,8 @@ impl Image {
             image.files.put_if_absent(folder, Node::folder(Layer::Base))?;
         }
         image.add_cuda(cuda, libc_folder.as_deref())?;
-        for copy in &additions.settings.copy {
-            add_copy(&mut image.files, copy, &additions.generated, reporter)?;
-        }
+        additions.copies.add_to(&mut image.files, reporter)?;
+        image.warnings.extend_from_slice(&additions.copies.warnings);
         image.check_copies(libc_folder.as_deref())?;
         image.add_lock_and_cudapin(lock_text, additions)?;
         Ok(image)

@@ -18,6 +18,7 @@ mod write;
 
 pub use additions::Additions;
 pub use assemble::{Image, Parts};
+pub use copy::CopyRules;
 pub use files::Data;
 pub use output::{Format, Output};
 pub use sbom::sbom;

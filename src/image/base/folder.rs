@@ -1,32 +1,36 @@
 //! Copying a local folder into an image.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::disk::Scratch;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{Data, Files, Layer, Node};
 use crate::reporter::Reporter;
 
-/// Copies everything except the paths in `skip`. A base's files keep their modes. The user's get 755 or 644, so that
+/// Says whether to copy a path, given whether it's a folder.
+pub type Keep<'a> = dyn FnMut(&Path, bool) -> Result<bool> + 'a;
+
+/// Copies what `keep` accepts. A base's files keep their modes. The user's get 755 or 644, so that
 /// the umask doesn't affect the image. Owners and timestamps are never kept.
 pub fn add_folder(
     files: &mut Files,
     from: &Path,
     to: &Path,
     layer: Layer,
-    skip: &[PathBuf],
+    keep: &mut Keep<'_>,
     reporter: &dyn Reporter,
 ) -> Result<()> {
     let unreadable = |error: std::io::Error| Error::from_cause(ErrorKind::InvalidInput, error);
     let mut entries = fs_err::read_dir(from).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(unreadable)?;
     entries.sort_by_key(fs_err::DirEntry::file_name);
-    for entry in
-        entries.iter().filter(|entry| !Scratch::is_scratch(&entry.file_name()) && !skip.contains(&entry.path()))
-    {
+    for entry in entries.iter().filter(|entry| !Scratch::is_scratch(&entry.file_name())) {
         let from = entry.path();
         let to = to.join(entry.file_name());
         let metadata = fs_err::symlink_metadata(&from).map_err(unreadable)?;
+        if !keep(&from, metadata.is_dir())? {
+            continue;
+        }
         let executable = metadata.mode() & 0o100 != 0;
         let mut node = match metadata.file_type() {
             kind if kind.is_dir() => Node::folder(layer),
@@ -52,7 +56,7 @@ pub fn add_folder(
             files.put(&to, node)?;
         }
         if metadata.is_dir() {
-            add_folder(files, &from, &to, layer, skip, reporter)?;
+            add_folder(files, &from, &to, layer, keep, reporter)?;
         }
     }
     Ok(())

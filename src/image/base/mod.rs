@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use default::{from_entries, newest_glibc, pin_default};
-pub use folder::add_folder;
+pub use folder::{Keep, add_folder};
 pub use oci::{blobs_of, pick_manifest};
 
 use super::files::{Data, Files};
@@ -110,7 +110,7 @@ impl Base {
             oci::from_layout(&|name| Data::of_file(&path.join(name)).ok(), arch, scratch, reporter)
         } else if path.is_dir() {
             let mut files = Files::default();
-            add_folder(&mut files, path, Path::new("/"), super::files::Layer::Base, &[], reporter)
+            add_folder(&mut files, path, Path::new("/"), super::files::Layer::Base, &mut |_, _| Ok(true), reporter)
                 .map(|()| scripts::read_config(files))
         } else {
             let data = Data::of_file(path).map_err(|error| Error::from_cause(ErrorKind::InvalidInput, error))?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::image::base::BaseSpec;
-use crate::image::{Additions, Output};
+use crate::image::{Additions, CopyRules, Format, Output};
 use crate::model::{Arch, BasePin};
 use crate::project::{CONFIG_FILE, Copy, ImageSettings, Project};
 use crate::workflow::Context;
@@ -38,8 +38,8 @@ pub struct Contents {
     unlocated_base: Option<String>,
     settings: ImageSettings,
     cudapin: Option<PathBuf>,
-    /// What cudapin itself writes. Copied folders leave these out, or each build would differ from the last.
-    generated: Vec<PathBuf>,
+    copy_rules: CopyRules,
+    has_tag_flag: bool,
 }
 
 impl Contents {
@@ -98,7 +98,7 @@ impl Contents {
             return Err(Error::usage(format!("-o would replace {}, which this command reads", output.path.display()))
                 .hint("Give -o another name."));
         }
-        self.generated.extend([output.path.clone(), output.files_folder()]);
+        self.copy_rules.generated.extend([real_path(&output.path), real_path(&output.files_folder())]);
         Ok(())
     }
 

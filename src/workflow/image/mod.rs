@@ -54,6 +54,7 @@ pub struct BuiltImage {
     pub glibc: Option<Version>,
     /// Whether it holds a cudapin that can run the smoke test.
     pub smoke_test: bool,
+    pub copied: Vec<Copied>,
     pub warnings: Vec<String>,
     /// What `docker load` calls an OCI image.
     #[serde(skip)]
@@ -61,6 +62,17 @@ pub struct BuiltImage {
     /// The name of the folder that is written beside a recipe.
     #[serde(skip)]
     pub files_folder: String,
+}
+
+/// One source of `--copy`, without what was left out of it.
+#[derive(Serialize)]
+pub struct Copied {
+    #[serde(serialize_with = "lossy_path")]
+    pub from: PathBuf,
+    #[serde(serialize_with = "lossy_path")]
+    pub to: PathBuf,
+    pub files: usize,
+    pub size: u64,
 }
 
 /// `on_locked` is called before the packages are downloaded.
@@ -159,6 +171,12 @@ pub fn build(
         )
         .map_err(advise_on_output)?;
 
+    let copied = additions.copies.sources.into_iter().map(|source| Copied {
+        from: source.name,
+        to: source.copy.to,
+        files: source.files,
+        size: source.size,
+    });
     let image = BuiltImage {
         size: fs_err::metadata(&output.path)?.len(),
         file: output.path.clone(),
@@ -169,6 +187,7 @@ pub fn build(
         files_folder: output.files_name(),
         glibc: image.glibc,
         smoke_test: image.has_cudapin,
+        copied: copied.collect(),
         warnings: image.warnings,
     };
     Ok(Outcome { lock: summary, image })
