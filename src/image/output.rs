@@ -58,6 +58,13 @@ impl Output {
             Some(folder) if folder.is_dir() && is_file_or_absent => folder,
             _ => return Err(Error::usage(format!("-o {} isn't a file in a folder that exists", path.display()))),
         };
+        if path.metadata().is_ok_and(|metadata| metadata.len() > 0) && !is_image(&path) {
+            return Err(Error::new(
+                ErrorKind::WouldOverwrite,
+                format!("{} already exists, and isn't an image or one of cudapin's recipes", path.display()),
+            )
+            .hint("Give -o another name, or remove that file."));
+        }
         disk::remove_abandoned(folder);
         let output = Self { scratch: Scratch::folder_in(folder)?, path, format };
         if format.is_recipe() {
@@ -65,14 +72,6 @@ impl Output {
             if !recipe::is_plain(&output.files_name()) {
                 return Err(Error::usage("a recipe's name may have only letters, digits and `._-+`")
                     .hint("The recipe refers to a folder that is named after it, and can't quote that name."));
-            }
-            let start = crate::util::text::read(&output.path, 1 << 20).unwrap_or_default();
-            if output.path.exists() && !start.starts_with(recipe::HEADER) {
-                return Err(Error::new(
-                    ErrorKind::WouldOverwrite,
-                    format!("{} already exists, and cudapin didn't write it", output.path.display()),
-                )
-                .hint("Give -o another name."));
             }
             if files.symlink_metadata().is_ok() && !files.join(recipe::MARKER).exists() {
                 return Err(Error::new(
@@ -186,8 +185,8 @@ impl Output {
 fn is_image(path: &Path) -> bool {
     let start = Data::of_file(path).and_then(|data| data.head(512)).unwrap_or_default();
     let has = |offset: usize, magic: &[u8]| start.get(offset..).is_some_and(|rest| rest.starts_with(magic));
-    // A tar starts with the name of its first member.
-    let is_oci = has(0, b"oci-layout\0") || has(0, b"blobs/");
+    // A tar starts with the name of its first member. skopeo and `docker save` begin with one of these.
+    let is_oci = has(257, b"ustar") && ["oci-layout\0", "blobs/"].iter().any(|name| has(0, name.as_bytes()));
     is_oci || has(32, sif::MAGIC) || has(0, b"hsqs") || has(0, recipe::HEADER.as_bytes())
 }
 

@@ -286,7 +286,7 @@ fn the_output_never_replaces_an_input_or_goes_into_itself() {
     let world = with_base("2.99");
     world.write("Dockerfile", "FROM mine");
     image(&world, "--base base.tar -o base.tar").ran().exits(2).says("which this command reads");
-    image(&world, "--base base.tar -o Dockerfile").ran().exits(1).says("cudapin didn't write it");
+    image(&world, "--base base.tar -o Dockerfile").ran().exits(1).says("isn't an image");
     let build = || {
         image(&world, "--base base.tar --copy .:/app -o app.sif").ran().ok();
         std::fs::read(world.path("app.sif")).unwrap()
