@@ -12,7 +12,7 @@ use crate::catalog::{DriverSpec, GpuSpec, PRESETS};
 use crate::fetch::Mirrors;
 use crate::model::{Arch, Compat, Component, ComponentSpec, CudaRange, Prefer, Source, Version};
 use crate::process::parse_seconds;
-use crate::project::{Copy, ImageSettings, Overrides};
+use crate::project::{Copy, ImageSettings, Overrides, Tag};
 use crate::slurm;
 use crate::util::text;
 use crate::workflow::image::ContentOptions;
@@ -234,14 +234,17 @@ pub struct ImageFlags {
     /// Set a label; repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = ImageSettings::parse_pair)]
     label: Vec<(String, String)>,
+    /// The name of an OCI image [default: localhost/cudapin:RELEASE]
+    #[arg(long, value_name = "NAME:TAG")]
+    tag: Option<Tag>,
     /// The cudapin to put inside for the smoke test, when this one wouldn't run there
     #[arg(long, value_name = "FILE")]
     cudapin: Option<PathBuf>,
 }
 
 impl From<ImageFlags> for ContentOptions {
-    fn from(ImageFlags { base, copy, run, env, label, cudapin }: ImageFlags) -> Self {
-        Self { base, copy, run, env, labels: label, cudapin }
+    fn from(ImageFlags { base, copy, run, env, label, tag, cudapin }: ImageFlags) -> Self {
+        Self { base, copy, run, env, labels: label, tag, cudapin }
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Args {
     /// The file to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// sif, oci, overlay, def or dockerfile [default: by the file's name, else sif]
+    /// sif, oci, overlay, enroot, def or dockerfile [default: by the file's name, else sif]
     #[arg(long, value_name = "F")]
     format: Option<Format>,
     /// Fail if the lock is missing, would change, or doesn't pin the base
@@ -81,6 +81,11 @@ fn describe(Outcome { lock, image }: &Outcome, output: &Path) -> String {
         Format::Sif => format!("apptainer exec --nv {file} PROGRAM"),
         Format::Oci => format!("docker load -i {file} && docker run --gpus all {}", image.oci_name),
         Format::Overlay => format!("apptainer exec --nv --overlay {file}:ro IMAGE PROGRAM"),
+        // Pyxis takes a name with no leading `./` or `/` to be in a registry.
+        Format::Enroot => format!(
+            "srun --gpus 1 --container-image {} PROGRAM",
+            text::shell_word(&Path::new(".").join(output).to_string_lossy())
+        ),
         Format::Def => format!("in its folder, apptainer build app.sif {file_name}"),
         Format::Dockerfile => format!("in its folder, docker build -f {file_name} ."),
     };

@@ -61,6 +61,14 @@ fn shell_words(words: &[String]) -> String {
     words.iter().map(|word| quote(word) + " ").join("")
 }
 
+/// A script that runs `setup`, then the container's program. As with Docker, its arguments replace the command and follow
+/// the entrypoint.
+pub(super) fn exec_script(setup: &str, entrypoint: &[String], command: &[String]) -> String {
+    let default =
+        if command.is_empty() { String::new() } else { format!("[ $# -gt 0 ] || set -- {}\n", shell_words(command)) };
+    format!("#!/bin/sh\n{setup}{default}exec {}\"$@\"\n", shell_words(entrypoint))
+}
+
 impl Image {
     fn labels(&self) -> BTreeMap<String, String> {
         let ours =
@@ -97,15 +105,9 @@ impl Image {
         self.settings.run.as_ref().map_or((&self.base.entrypoint, &self.base.command), |run| (run, &[]))
     }
 
-    /// As with Docker, arguments replace a base's command and follow its entrypoint.
     fn runscript(&self) -> String {
         let (entrypoint, command) = self.entrypoint_and_command();
-        let default = if command.is_empty() {
-            String::new()
-        } else {
-            format!("[ $# -gt 0 ] || set -- {}\n", shell_words(command))
-        };
-        format!("#!/bin/sh\n{default}exec {}\"$@\"\n", shell_words(entrypoint))
+        exec_script("", entrypoint, command)
     }
 
     fn put_script(&mut self, name: &str, text: impl Into<Vec<u8>>) -> Result<()> {
@@ -122,8 +124,16 @@ impl Image {
             .try_for_each(|name| self.files.put_if_absent(format!("/etc/{name}"), Node::text("", Layer::Base)))
     }
 
-    /// An OCI image gets this script too, so that `apptainer test` works after Apptainer has converted the image.
-    pub(super) fn add_test_script(&mut self) -> Result<()> {
+    /// For the runtimes that use NVIDIA's container toolkit.
+    pub(super) fn add_oci_files(&mut self) -> Result<()> {
+        // Under CDI the driver is mounted at its path on the host, such as Debian's /usr/lib/x86_64-linux-gnu. The toolkit
+        // then adds that folder to the loader's cache, but versions 1.13 to 1.17 do so only if the cache's file exists.
+        self.files.put_if_absent("/etc/ld.so.cache", Node::text("", Layer::App))?;
+        // So that `apptainer test` works after Apptainer has converted the image.
+        self.add_test_script()
+    }
+
+    fn add_test_script(&mut self) -> Result<()> {
         self.put_script("test", include_str!("../../containers/test.sh"))
     }
 

@@ -8,6 +8,8 @@ mod additions;
 mod assemble;
 pub mod base;
 mod checks;
+mod copy;
+mod enroot;
 mod files;
 mod launch;
 mod loader;

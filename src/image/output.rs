@@ -13,12 +13,14 @@ use super::write::{oci, recipe, sif, squashfs};
 use crate::disk::{self, Replacement, Scratch};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::named_enum;
+use crate::project::Tag;
 use crate::reporter::Reporter;
 
 named_enum!(Format, "format", {
     Sif = "sif",
     Oci = "oci",
     Overlay = "overlay",
+    Enroot = "enroot",
     Def = "def",
     Dockerfile = "dockerfile",
 });
@@ -108,7 +110,8 @@ impl Output {
     ) -> Result<()> {
         match self.format {
             Format::Sif | Format::Def => image.add_apptainer_scripts()?,
-            Format::Oci | Format::Dockerfile => image.add_test_script()?,
+            Format::Oci | Format::Dockerfile => image.add_oci_files()?,
+            Format::Enroot => image.add_oci_files().and_then(|()| image.add_enroot_files())?,
             Format::Overlay => image.add_overlay_scripts()?,
         }
         let built = self.scratch().join("image");
@@ -161,6 +164,7 @@ impl Output {
                 squashfs::write(&image.files.only_layers(&[Layer::Cuda, Layer::App]), &mut out, reuse, reporter)
                     .map(drop)?
             }
+            Format::Enroot => squashfs::write(&image.files, &mut out, reuse, reporter).map(drop)?,
             _ => {
                 let definition = format!(
                     "# Written by cudapin, from the lock in {}. It wasn't built from a recipe.\nBootstrap: scratch\n",
@@ -193,6 +197,6 @@ fn is_image(path: &Path) -> bool {
 impl Image {
     /// The tag that `docker load` gives the image. It ignores the output's file name, so that renaming keeps the bytes.
     pub fn oci_name(&self) -> String {
-        format!("localhost/cudapin:{}", self.locked.cuda)
+        self.settings.tag.as_ref().map_or_else(|| format!("localhost/cudapin:{}", self.locked.cuda), Tag::to_string)
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Component, PathBuf};
 use std::str::FromStr;
 
+use oci_spec::distribution::Reference;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
@@ -17,6 +18,7 @@ pub struct ImageSettings {
     pub run: Option<Vec<String>>,
     pub env: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
+    pub tag: Option<Tag>,
 }
 
 impl ImageSettings {
@@ -68,6 +70,36 @@ impl<'de> Deserialize<'de> for Copy {
     }
 }
 
+/// The name that `docker load` gives an OCI image.
+#[derive(Clone)]
+pub struct Tag(Reference);
+
+impl FromStr for Tag {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let reference = text.parse::<Reference>().ok().filter(|reference| reference.digest().is_none());
+        reference.map(Self).ok_or_else(|| {
+            format!(
+                "`{text}` isn't an image's name; write it as NAME:TAG, like lab/app:1.0, with the name in lower case"
+            )
+        })
+    }
+}
+
+/// In full, since containerd doesn't fill in the registry or `latest`.
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<'de> Deserialize<'de> for Tag {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        yaml::from_text(deserializer)
+    }
+}
+
 #[derive(Deserialize)]
 struct Written {
     base: Option<String>,
@@ -75,12 +107,13 @@ struct Written {
     run: Option<Command>,
     env: Option<BTreeMap<String, String>>,
     labels: Option<BTreeMap<String, String>>,
+    tag: Option<Tag>,
 }
 
 impl<'de> Deserialize<'de> for ImageSettings {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Written { base, copy, run, env, labels } =
-            Keys::read(deserializer, &["base", "copy", "run", "env", "labels"], "keys like `base` and `copy`")?;
+        let Written { base, copy, run, env, labels, tag } =
+            Keys::read(deserializer, &["base", "copy", "run", "env", "labels", "tag"], "keys like `base` and `copy`")?;
         let copy = copy.map(|list| list.0).unwrap_or_default();
         Ok(Self {
             base,
@@ -88,6 +121,7 @@ impl<'de> Deserialize<'de> for ImageSettings {
             run: run.map(|run| run.0),
             env: env.unwrap_or_default(),
             labels: labels.unwrap_or_default(),
+            tag,
         })
     }
 }

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 pub use advice::Advice;
 pub use config::{CONFIG_FILE, Config};
 pub use edit::{ComponentEdit, EditedConfig, ListEdit};
-pub use image::{Copy, ImageSettings};
+pub use image::{Copy, ImageSettings, Tag};
 pub use lock::{LOCK_FILE, LockFile, SavedLock};
 pub use settings::{LockInput, Overrides, SettingSources};
 pub use source_tree::PROJECT_TREE;

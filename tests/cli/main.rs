@@ -35,6 +35,8 @@ mod gpu_code;
 mod hints;
 mod image;
 mod image_bases;
+mod image_copies;
+mod image_runtimes;
 mod image_size;
 mod init;
 mod install;

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::image::base::BaseSpec;
 use crate::image::{Additions, CopyRules, Format, Output};
 use crate::model::{Arch, BasePin};
-use crate::project::{CONFIG_FILE, Copy, ImageSettings, Project};
+use crate::project::{CONFIG_FILE, Copy, ImageSettings, Project, Tag};
 use crate::workflow::Context;
 
 /// The flags' values. They add to the copies, variables and labels of `cudapin.yaml`, and replace its base and command.
@@ -18,14 +18,21 @@ pub struct ContentOptions {
     pub run: Option<String>,
     pub env: Vec<(String, String)>,
     pub labels: Vec<(String, String)>,
+    pub tag: Option<Tag>,
     /// The cudapin binary to put inside, in place of this one.
     pub cudapin: Option<PathBuf>,
 }
 
 impl ContentOptions {
     pub fn is_empty(&self) -> bool {
-        let Self { base, copy, run, env, labels, cudapin } = self;
-        base.is_none() && copy.is_empty() && run.is_none() && env.is_empty() && labels.is_empty() && cudapin.is_none()
+        let Self { base, copy, run, env, labels, tag, cudapin } = self;
+        base.is_none()
+            && copy.is_empty()
+            && run.is_none()
+            && env.is_empty()
+            && labels.is_empty()
+            && tag.is_none()
+            && cudapin.is_none()
     }
 }
 
@@ -52,6 +59,7 @@ impl Contents {
         settings.copy.extend(flags.copy.iter().map(|copy| Copy { from: process.absolute(&copy.from), ..copy.clone() }));
         settings.env.extend(flags.env.clone());
         settings.labels.extend(flags.labels.clone());
+        settings.tag = flags.tag.clone().or(settings.tag);
         if let Some(command) = &flags.run {
             settings.run = Some(ImageSettings::parse_command(command).map_err(|it| Error::usage(it).at("--run"))?);
         }
@@ -74,7 +82,12 @@ impl Contents {
             unlocated_base,
             settings,
             cudapin: flags.cudapin.as_ref().map(|path| process.absolute(path)),
-            generated: vec![project.lock_path(), context.prefix(project).path().to_owned()],
+            copy_rules: CopyRules {
+                project: real_path(&project.root),
+                generated: vec![real_path(&project.lock_path()), real_path(context.prefix(project).path())],
+                named: flags.copy.iter().map(|copy| real_path(&process.absolute(&copy.from))).collect(),
+            },
+            has_tag_flag: flags.tag.is_some(),
         })
     }
 
@@ -103,8 +116,20 @@ impl Contents {
     }
 
     pub fn additions(&self, arch: Arch) -> Result<Additions> {
-        let generated = self.generated.iter().map(|path| real_path(path)).collect();
-        Additions::new(self.settings.clone(), arch, self.cudapin.as_deref(), generated)
+        Additions::new(self.settings.clone(), arch, self.cudapin.as_deref(), &self.copy_rules)
+    }
+
+    /// A warning for each setting that the format has no place for.
+    pub fn unused_by(&self, format: Format) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if format == Format::Overlay && !self.settings.labels.is_empty() {
+            warnings.push("An overlay can't hold labels, so they are left out.".to_owned());
+        }
+        // The tag in cudapin.yaml is there for whenever the project builds an OCI image.
+        if format != Format::Oci && self.has_tag_flag {
+            warnings.push(format!("--tag is ignored, because it names an OCI image, and this format is {format}."));
+        }
+        warnings
     }
 }
 

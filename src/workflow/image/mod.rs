@@ -160,6 +160,7 @@ pub fn build(
         additions: &additions,
     };
     let mut image = Image::assemble(parts, context.reporter())?;
+    image.warnings.extend(contents.unused_by(output.format));
     context.reporter().warn_all(&image.warnings);
     output
         .write(
