@@ -21,6 +21,8 @@
     - {file: torch/version.py, pattern: '^cuda\b.*= *None'}
   gpus:
     - {file: torch/lib/libtorch_python.so, pattern: '\x00((?:(?:sm|compute)_\d+[af]? ?)+)\x00'}
+    # In 2.8 and 2.9, the list comes straight after other text.
+    - {file: torch/lib/libtorch_python.so, pattern: '((?:sm_\d+[af]? )+(?:sm|compute)_\d+[af]?)\x00'}
 
 - name: jax
   title: JAX

@@ -15,7 +15,6 @@ static FRAMEWORKS: LazyLock<Vec<Framework>> = LazyLock::new(|| {
 #[serde(deny_unknown_fields)]
 pub struct Framework {
     pub name: String,
-    #[allow(dead_code)]
     pub title: String,
     pub packages: Vec<String>,
     pub cuda: Vec<Clue>,

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use crate::elf::{FeatureSet, GpuBuild};
 use crate::model::{Arch, Capability, Component, CudaRange, CudaVersion, Package, ReleaseVersion, Version};
 
 pub static HARDWARE: LazyLock<Hardware> = LazyLock::new(|| {
@@ -94,6 +95,10 @@ impl Hardware {
         self.drivers.iter().find(|(_, runs)| **runs >= cuda).map(|(branch, _)| *branch)
     }
 
+    pub fn newest_of_major(&self, major: u32) -> Option<CudaVersion> {
+        self.drivers.values().copied().rfind(|cuda| cuda.major == major)
+    }
+
     pub fn has_branch(&self, branch: u32) -> bool {
         self.drivers.contains_key(&branch)
     }
@@ -130,6 +135,20 @@ impl Hardware {
     /// Whether this is the capability of a system on a chip, such as a Jetson. Its cubins run on no other GPU.
     pub fn is_system_on_chip(&self, capability: Capability) -> bool {
         self.family(capability).is_some_and(|family| family.jetson || family.cards.is_empty())
+    }
+
+    /// Baseline PTX runs on any later GPU. A cubin, or PTX for a family, runs on later minors of its major.
+    /// `driver_cuda` is the newest CUDA that the GPU's driver supports, if that is known.
+    pub fn runs(&self, gpu: Capability, driver_cuda: Option<CudaVersion>, build: &GpuBuild) -> bool {
+        let built_for = build.capability;
+        if gpu <= built_for || build.features == FeatureSet::Exact {
+            return gpu == built_for;
+        }
+        if build.ptx && build.features == FeatureSet::Baseline {
+            return true;
+        }
+        let runs_only_its_own = self.is_system_on_chip(gpu) && driver_cuda < Some(self.jetson_runs_other_cubins);
+        gpu.major == built_for.major && !self.is_system_on_chip(built_for) && !runs_only_its_own
     }
 
     /// The first and last CUDA versions that support a GPU. An unlisted capability uses the nearest lower one.

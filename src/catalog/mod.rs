@@ -3,6 +3,8 @@
 mod baseline;
 mod cards;
 mod crates;
+mod framework_builds;
+mod framework_spec;
 mod frameworks;
 mod hardware;
 pub mod import;
@@ -19,6 +21,8 @@ use serde_json::value::RawValue;
 
 pub use baseline::BASELINE;
 pub use crates::{crate_features, crate_needs};
+pub use framework_builds::{PublishedBuild, Wheel};
+pub use framework_spec::FrameworkSpec;
 pub use frameworks::{Clue, CluePlace, Framework, Listing};
 pub use hardware::HARDWARE;
 pub use names::{

@@ -20,7 +20,7 @@ use crate::workflow::{DownloadOptions, LockMode, Places};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Choosing")]
-pub struct OverrideFlags {
+pub struct TargetFlags {
     /// The driver's version (550, 550.54.15), or the CUDA version that it reports (12.4)
     #[arg(long, value_name = "V")]
     driver: Option<DriverSpec>,
@@ -36,6 +36,19 @@ pub struct OverrideFlags {
     /// What `probe -o` wrote, saved nvidia-smi output in any form, or a cudapin.lock; repeatable
     #[arg(long, value_name = "FILE")]
     target: Vec<PathBuf>,
+}
+
+impl From<TargetFlags> for Overrides {
+    fn from(TargetFlags { driver, gpu, glibc, arch, target }: TargetFlags) -> Self {
+        Self { driver, gpu, glibc, arch, target, ..Self::default() }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Choosing")]
+pub struct OverrideFlags {
+    #[command(flatten)]
+    targets: TargetFlags,
     /// Which releases will do: 12, 12.4, 12.4.1 or ">=12.2,<13"
     #[arg(long, value_name = "REQ")]
     cuda: Option<CudaRange>,
@@ -59,27 +72,11 @@ pub struct OverrideFlags {
 
 impl From<OverrideFlags> for Overrides {
     fn from(flags: OverrideFlags) -> Self {
-        let OverrideFlags { driver, gpu, glibc, arch, target, cuda, with, without, consumers, source, prefer, compat } =
-            flags;
+        let OverrideFlags { targets, cuda, with, without, consumers, source, prefer, compat } = flags;
         let specs = SpecList::concat(with);
         let with = specs.iter().map(|spec| spec.component).collect();
         let versions = ComponentSpec::ranges(&specs);
-        Self {
-            driver,
-            gpu,
-            glibc,
-            arch,
-            target,
-            cuda,
-            with,
-            versions,
-            without,
-            consumers,
-            source,
-            prefer,
-            compat,
-            ..Self::default()
-        }
+        Self { cuda, with, versions, without, consumers, source, prefer, compat, ..targets.into() }
     }
 }
 

@@ -17,6 +17,7 @@ mod list;
 mod lock;
 mod lock_summary;
 mod out_of_memory;
+mod pick;
 mod probe;
 mod rpath;
 mod run;
@@ -91,6 +92,8 @@ enum Command {
     Test(test::Args),
     /// Say why CUDA fails here, or for a program or a running process
     Doctor(doctor::Args),
+    /// Name the newest build of a Python framework that runs on every target, for `pip install $(cudapin pick torch)`
+    Pick(pick::Args),
     /// Register a Jupyter kernel that starts with the prefix's CUDA
     Kernel(kernel::Args),
     /// Build an Apptainer or OCI image from the lock, with no root and no container tools
@@ -166,6 +169,7 @@ impl Command {
             Self::Rpath(args) => args.json,
             Self::Test(args) => args.json,
             Self::Doctor(args) => args.json,
+            Self::Pick(args) => args.json,
             Self::Kernel(args) => args.json,
             Self::Image(args) => args.json,
             Self::Probe(args) => args.json,
@@ -208,6 +212,7 @@ impl Command {
             Self::Rpath(args) => rpath::run(context, terminal, args),
             Self::Test(args) => test::run(context, terminal, args),
             Self::Doctor(args) => doctor::run(context, terminal, args),
+            Self::Pick(args) => pick::run(context, terminal, args),
             Self::Kernel(args) => kernel::run(context, terminal, args),
             Self::Image(args) => image::run(context, terminal, args),
             Self::Probe(args) => probe::run(context, terminal, args),

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Finding, Inputs, Report};
 use crate::catalog::HARDWARE;
-use crate::elf::{FeatureSet, GpuBuild, GpuCode};
+use crate::elf::{GpuBuild, GpuCode};
 use crate::host::Probe;
 use crate::model::{Capability, Compatibility, Component, CudaVersion, Gpu};
 
@@ -22,18 +22,8 @@ struct RequiredGpu {
 }
 
 impl RequiredGpu {
-    /// Baseline PTX runs on any later GPU. A cubin, or PTX for a family, runs on later minors of its major.
     fn runs(self, build: &GpuBuild) -> bool {
-        let (gpu, built_for) = (self.capability, build.capability);
-        if gpu <= built_for || build.features == FeatureSet::Exact {
-            return gpu == built_for;
-        }
-        if build.ptx && build.features == FeatureSet::Baseline {
-            return true;
-        }
-        let runs_only_its_own =
-            HARDWARE.is_system_on_chip(gpu) && self.driver_cuda < Some(HARDWARE.jetson_runs_other_cubins);
-        gpu.major == built_for.major && !HARDWARE.is_system_on_chip(built_for) && !runs_only_its_own
+        HARDWARE.runs(self.capability, self.driver_cuda, build)
     }
 
     fn is_covered_by(self, code: &GpuCode) -> bool {

@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{Read, Seek};
 use std::ops::Range;
+use std::str::FromStr;
 
 use itertools::Itertools;
 use object::read::elf::{FileHeader, SectionHeader};
@@ -35,7 +36,7 @@ const KIND_PTX: u64 = 1;
 const KIND_CUBIN: u64 = 2;
 
 /// The features that a build may use, which limit the later GPUs that can run it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FeatureSet {
     /// Those that all later GPUs have, as in `sm_100`.
     Baseline,
@@ -46,11 +47,31 @@ pub enum FeatureSet {
 }
 
 /// A cubin or PTX for one target.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GpuBuild {
     pub ptx: bool,
     pub capability: Capability,
     pub features: FeatureSet,
+}
+
+impl FromStr for GpuBuild {
+    type Err = String;
+
+    /// Reads a word such as `sm_90a`, `90a` or `compute_80`.
+    fn from_str(word: &str) -> Result<Self, String> {
+        let features = match word.chars().last() {
+            Some('a') => FeatureSet::Exact,
+            Some('f') => FeatureSet::Family,
+            _ => FeatureSet::Baseline,
+        };
+        Ok(Self { ptx: word.starts_with("compute"), capability: word.trim_end_matches(['a', 'f']).parse()?, features })
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for GpuBuild {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        crate::util::yaml::from_text(deserializer)
+    }
 }
 
 impl fmt::Display for GpuBuild {
@@ -166,12 +187,7 @@ impl GpuCode {
     pub fn add_ptx_line(&mut self, line: &str) {
         match line.split_once(' ') {
             Some((".target", target)) => {
-                let features = match target.chars().last() {
-                    Some('a') => FeatureSet::Exact,
-                    Some('f') => FeatureSet::Family,
-                    _ => FeatureSet::Baseline,
-                };
-                self.builds.extend(target.parse().map(|capability| GpuBuild { ptx: true, capability, features }));
+                self.builds.extend(target.parse().map(|build| GpuBuild { ptx: true, ..build }));
             }
             Some((".version", version)) => {
                 if let Ok(CudaVersion { major, minor }) = version.parse() {

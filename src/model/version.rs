@@ -164,6 +164,15 @@ impl CudaRange {
         let CudaVersion { major, minor } = release.series;
         self.requirement.matches(&semver::Version::new(major.into(), minor.into(), release.update.into()))
     }
+
+    /// Whether it has any release of this major or series.
+    pub fn overlaps(&self, cuda: &Version) -> bool {
+        let minors = cuda.parts().get(1).map_or(0..=20, |minor| *minor..=*minor);
+        let series = minors.map(|minor| CudaVersion { major: cuda.major(), minor });
+        series
+            .flat_map(|series| (0..10).map(move |update| ReleaseVersion { series, update }))
+            .any(|it| self.contains(it))
+    }
 }
 
 impl FromStr for CudaRange {

@@ -38,6 +38,11 @@ impl SettingSources<'_> {
         Ok(Machines { list: targets.into_iter().collect(), probed })
     }
 
+    /// The targets that a lock would have.
+    pub fn target_list(&self) -> Result<Vec<Target>> {
+        Ok(self.targets()?.list)
+    }
+
     /// The machines that the flags, files or lock describe, without probing or assuming anything.
     pub fn stated_readings(&self) -> Result<Vec<Reading>> {
         let mut readings = self.listed_readings()?;

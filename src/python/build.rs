@@ -7,7 +7,7 @@ use regex::bytes::RegexBuilder;
 
 use super::{Environment, Installed, Origin};
 use crate::catalog::{Clue, CluePlace, Framework, Listing};
-use crate::elf::{FeatureSet, GpuBuild};
+use crate::elf::GpuBuild;
 use crate::model::Version;
 
 /// The largest file that a clue names, `libtorch_python.so`, is about 30 MiB.
@@ -48,7 +48,7 @@ impl Environment {
     pub fn gpu_code(&self, framework: &Framework) -> Option<BTreeSet<GpuBuild>> {
         let ClueMatch::Group(list) = self.first_match(framework, &framework.gpus)? else { return None };
         let words = list.split(|character: char| !character.is_ascii_alphanumeric() && character != '_');
-        Some(words.filter_map(gpu_build).collect::<BTreeSet<_>>()).filter(|builds| !builds.is_empty())
+        Some(words.filter_map(|word| word.parse().ok()).collect::<BTreeSet<_>>()).filter(|builds| !builds.is_empty())
     }
 
     fn first_match(&self, framework: &Framework, clues: &[Clue]) -> Option<ClueMatch> {
@@ -84,14 +84,4 @@ fn listing_line(package: &Installed) -> String {
         Origin::Conda { build, .. } => build,
     };
     format!("{} {} {build}", package.name, package.version)
-}
-
-/// From a word such as `sm_90a` or `compute_80`.
-fn gpu_build(word: &str) -> Option<GpuBuild> {
-    let features = match word.chars().last()? {
-        'a' => FeatureSet::Exact,
-        'f' => FeatureSet::Family,
-        _ => FeatureSet::Baseline,
-    };
-    Some(GpuBuild { ptx: word.starts_with("compute"), capability: word.parse().ok()?, features })
 }

@@ -5,6 +5,7 @@
 mod build;
 mod environment;
 mod installed;
+mod interpreter;
 mod supplied;
 #[cfg(test)]
 mod tests;
@@ -14,5 +15,6 @@ pub use {
     build::{Build, BuiltFor},
     environment::{Environment, EnvironmentKind},
     installed::{Installed, Origin, normalised_name},
+    interpreter::FoundPython,
     supplied::Supplied,
 };

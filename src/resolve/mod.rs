@@ -7,6 +7,7 @@ mod conflict;
 mod damaged_report_tests;
 mod machine;
 mod obstacle;
+pub mod pick;
 mod select;
 pub mod soundness;
 #[cfg(test)]
@@ -64,15 +65,7 @@ fn choose(
 ) -> Result<Resolution> {
     let any_driver_is_known = targets.iter().any(Target::has_driver);
     if request.cuda.is_none() && !any_driver_is_known {
-        let message = if targets.iter().any(|target| !target.gpus.is_empty()) {
-            "the target has a GPU, but nothing says which driver to install for"
-        } else {
-            "there is no NVIDIA driver here, and nothing says which one to install for"
-        };
-        return Err(Error::new(ErrorKind::NoDriver, message)
-            .hint("Name the driver and GPU: --driver 550.54.15 --gpu a100 (`nvidia-smi` on a GPU node shows both).")
-            .hint("Or pass --target FILE, from `cudapin probe --slurm PARTITION` or a GPU node's `nvidia-smi > FILE`.")
-            .hint("Or choose a release without checking it against a driver: --cuda 12.4."));
+        return Err(no_driver(targets));
     }
     conflict::check_forward(request, targets)?;
     let all = assess_all(catalog, request, targets);
@@ -96,6 +89,18 @@ fn choose(
     };
     let compatibility = chosen.compatibility(any_driver_is_known);
     Ok(Resolution { cuda: chosen.cuda, compatibility, packages: chosen.packages.clone(), reason })
+}
+
+fn no_driver(targets: &[Target]) -> Error {
+    let message = if targets.iter().any(|target| !target.gpus.is_empty()) {
+        "the target has a GPU, but nothing says which driver to install for"
+    } else {
+        "there is no NVIDIA driver here, and nothing says which one to install for"
+    };
+    Error::new(ErrorKind::NoDriver, message)
+        .hint("Name the driver and GPU: --driver 550.54.15 --gpu a100 (`nvidia-smi` on a GPU node shows both).")
+        .hint("Or pass --target FILE, from `cudapin probe --slurm PARTITION` or a GPU node's `nvidia-smi > FILE`.")
+        .hint("Or choose a release without checking it against a driver: --cuda 12.4.")
 }
 
 /// The releases with no obstacle. Those that need minor compatibility are returned only if there are no others.

@@ -41,6 +41,6 @@ pub fn unsupported(target: &Target, series: CudaVersion) -> Vec<Capability> {
     possible_gpus(target).into_iter().filter(is_unsupported).collect()
 }
 
-fn possible_gpus(target: &Target) -> Vec<Capability> {
+pub fn possible_gpus(target: &Target) -> Vec<Capability> {
     target.cuda.map(|cuda| HARDWARE.gpus_of_driver(cuda)).unwrap_or_default()
 }

@@ -26,6 +26,7 @@ pub mod lock;
 mod lock_check;
 mod meanwhile;
 mod pending_lock;
+pub mod pick;
 pub mod probe;
 mod replaced_lists;
 pub mod rpath;

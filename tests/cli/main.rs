@@ -50,6 +50,7 @@ mod lock;
 mod meanwhile;
 mod mirrors;
 mod permissions;
+mod pick;
 mod probe;
 mod promises;
 mod real;

@@ -38,5 +38,6 @@ snapshots! {
         add_and_remove, status, download_errors, fetch, verify, cache, catalog_update;
     activating: run, env, env_for_builds, env_forward, rpath, kernel, no_prefix;
     diagnosing: probe, test, test_failures, slurm, doctor_machine, doctor_prefix, doctor_program, doctor_process;
+    picking: pick, pick_errors;
     imaging: image, image_json, image_bases, image_errors;
 }

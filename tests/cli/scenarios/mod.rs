@@ -6,6 +6,7 @@ pub mod imaging;
 pub mod installing;
 pub mod locking;
 mod padding;
+pub mod picking;
 mod transcript;
 pub mod usage;
 

@@ -6,7 +6,7 @@ pub fn help() -> Transcript {
     let mut t = Transcript::built_in();
     t.run("--version");
     t.run("--help");
-    let commands = "install,add,remove,status,run,env,rpath,test,doctor,kernel,image,probe,init,lock,list,fetch,verify,sbom,cache,\
+    let commands = "install,add,remove,status,run,env,rpath,test,doctor,pick,kernel,image,probe,init,lock,list,fetch,verify,sbom,cache,\
                     cache dir,cache list,cache prune,catalog,catalog update,completions";
     for command in commands.split(',') {
         t.run(&format!("{command} --help"));
