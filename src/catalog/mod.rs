@@ -11,6 +11,7 @@ pub mod import;
 mod names;
 mod nvidia_files;
 mod presets;
+mod run_time_compilers;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -30,6 +31,7 @@ pub use names::{
 };
 pub use nvidia_files::{is_not_redistributable, is_nvidia_name, is_unavailable_library};
 pub use presets::{PRESETS, preset};
+pub use run_time_compilers::RunTimeCompiler;
 
 use crate::error::{Error, Result};
 use crate::model::{Component, Kind, LockedEnvironment, Package, ReleaseVersion, Source};

@@ -222,6 +222,9 @@ pub struct ImageFlags {
     /// Add a file or folder; repeatable
     #[arg(long, value_name = "SRC:DST")]
     copy: Vec<Copy>,
+    /// Add a program, a venv, or a conda or pixi environment, with everything that it needs; repeatable
+    #[arg(long, value_name = "PATH")]
+    pack: Vec<PathBuf>,
     /// The command for `apptainer run`, split into words as a shell would
     #[arg(long, value_name = "COMMAND")]
     run: Option<String>,
@@ -240,8 +243,8 @@ pub struct ImageFlags {
 }
 
 impl From<ImageFlags> for ContentOptions {
-    fn from(ImageFlags { base, copy, run, env, label, tag, cudapin }: ImageFlags) -> Self {
-        Self { base, copy, run, env, labels: label, tag, cudapin }
+    fn from(ImageFlags { base, copy, pack, run, env, label, tag, cudapin }: ImageFlags) -> Self {
+        Self { base, copy, pack, run, env, labels: label, tag, cudapin }
     }
 }
 

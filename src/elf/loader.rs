@@ -33,6 +33,9 @@ pub trait System {
     fn preload(&self) -> Vec<&str> {
         Vec::new()
     }
+    fn real_path(&self, path: &Path) -> PathBuf {
+        self.files().real_path(path)
+    }
 }
 
 /// Which step of the search found a file.
@@ -94,7 +97,7 @@ impl<'a> Loader<'a> {
     pub fn start(system: &'a dyn System, path: &Path, preload: &[&str]) -> Option<Self> {
         let needs = system.needs(path)?;
         // A program's $ORIGIN is where it really is, and a library's is where it was found.
-        let path = if needs.interpreter.is_some() { system.files().real_path(path) } else { path.to_owned() };
+        let path = if needs.interpreter.is_some() { system.real_path(path) } else { path.to_owned() };
         Some(Self::start_with(system, path, needs, preload))
     }
 
@@ -151,7 +154,7 @@ impl<'a> Loader<'a> {
             return index;
         }
         let found = self.candidates(name, by).next();
-        let real_path = |found: &Found| self.system.files().real_path(&found.path);
+        let real_path = |found: &Found| self.system.real_path(&found.path);
         let is_same = |object: &Object| match (&object.found, &found) {
             (Some(old), Some(new)) => real_path(old) == real_path(new),
             (None, None) => object.name == name,

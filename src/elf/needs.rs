@@ -4,14 +4,12 @@ use std::io::{Read, Seek};
 use std::path::Path;
 
 use object::read::elf::FileHeader;
-use object::{LittleEndian, ReadCache, ReadRef, elf};
+use object::{ReadCache, ReadRef, elf};
 
 use super::dynamic::{Dynamic, ENDIAN};
+use super::versions::needed_versions;
 use crate::disk::{FileSystem, Local};
 use crate::model::{Arch, Version};
-
-/// Real files name a few dozen versions. This bounds the work for a damaged one.
-const MAX_VERSIONS: usize = 10_000;
 
 #[derive(Clone, Default)]
 pub struct Needs {
@@ -59,30 +57,7 @@ pub fn needs(file: impl Read + Seek) -> Option<Needs> {
 }
 
 fn newest_glibc<'a, R: ReadRef<'a>>(file: &Dynamic<'a, R>) -> Option<Version> {
-    /// Walks a linked list in which each record gives the offset to the next, or 0 at the end.
-    fn linked_records<'a, T: object::Pod, R: ReadRef<'a>>(
-        data: R,
-        first: Option<u64>,
-        step: fn(&T) -> u32,
-    ) -> impl Iterator<Item = (u64, &'a T)> {
-        let read = move |at: u64| Some((at, data.read_at::<T>(at).ok()?));
-        std::iter::successors(first.and_then(read), move |(at, record)| match step(record) {
-            0 => None,
-            distance => read(at + u64::from(distance)),
-        })
-    }
-    let libraries =
-        linked_records(file.data, file.offset_of(elf::DT_VERNEED), |library: &elf::Verneed<LittleEndian>| {
-            library.vn_next.get(ENDIAN)
-        });
-    let versions = libraries.flat_map(|(at, library)| {
-        linked_records(
-            file.data,
-            Some(at + u64::from(library.vn_aux.get(ENDIAN))),
-            |version: &elf::Vernaux<LittleEndian>| version.vna_next.get(ENDIAN),
-        )
-    });
-    let names = versions.take(MAX_VERSIONS).filter_map(|(_, version)| file.string(version.vna_name.get(ENDIAN).into()));
+    let names = needed_versions(file).map(|(_, version)| version);
     names.filter_map(|name| str::from_utf8(name).ok()?.strip_prefix("GLIBC_")?.parse().ok()).max()
 }
 

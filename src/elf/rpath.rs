@@ -21,6 +21,7 @@ const DAMAGED: &str = "it is damaged";
 const MAX_ADDRESS: u64 = 1 << 48;
 
 /// Bytes to write at an offset, which may be beyond the end.
+#[derive(Clone, Debug)]
 pub struct Patch(pub u64, pub Vec<u8>);
 
 /// `change` maps the current search path entries to the new ones. Returns no patches if the file needs no change.

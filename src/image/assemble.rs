@@ -7,12 +7,12 @@ use itertools::Itertools;
 use super::additions::{Additions, CudapinBinary};
 use super::base::{self, Base, Config};
 use super::files::{Data, Files, Kind, Layer, Node};
-use super::{CUDAPIN, HOME, PREFIX};
+use super::{CUDAPIN, HOME, PREFIX, Packed, PackedSummary};
 use crate::activate::is_stubs_folder;
 use crate::error::Result;
 use crate::model::{Arch, BasePin, Compatibility, Component, LockedEnvironment, Version, is_name_of};
 use crate::prefix::{Item, Tree};
-use crate::project::{ImageSettings, LOCK_FILE};
+use crate::project::{Advice, ImageSettings, LOCK_FILE};
 use crate::reporter::Reporter;
 use crate::util::text;
 
@@ -28,6 +28,8 @@ pub struct Parts<'a> {
     /// The text of the lock file, which goes into the image.
     pub lock_text: String,
     pub additions: &'a Additions,
+    pub packed: &'a Packed,
+    pub advice: &'a Advice,
 }
 
 pub struct Image {
@@ -36,6 +38,7 @@ pub struct Image {
     pub(super) settings: ImageSettings,
     pub(super) locked: LockedEnvironment,
     pub(super) sbom: String,
+    pub packed: PackedSummary,
     pub arch: Arch,
     pub glibc: Option<Version>,
     /// Whether cudapin itself is in the image, and with it the smoke test.
@@ -45,7 +48,7 @@ pub struct Image {
 
 impl Image {
     pub fn assemble(
-        Parts { base, can_remove_from_base, cuda, locked, base_pin, lock_text, additions }: Parts<'_>,
+        Parts { base, can_remove_from_base, cuda, locked, base_pin, lock_text, additions, packed, advice }: Parts<'_>,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
         let arch = cuda.manifest.package_set.arch();
@@ -58,10 +61,11 @@ impl Image {
             base: config,
             settings,
             locked: locked.clone(),
-            sbom: super::sbom(locked, base_pin, arch),
+            sbom: super::sbom(locked, base_pin, arch, &packed.summary),
             arch,
             glibc,
             has_cudapin: false,
+            packed: PackedSummary::default(),
             warnings: Vec::new(),
         };
         image.check_glibc(additions)?;
@@ -75,10 +79,13 @@ impl Image {
             image.files.put_if_absent(folder, Node::folder(Layer::Base))?;
         }
         image.add_cuda(cuda, libc_folder.as_deref())?;
+        image.add_packed(packed, libc_folder.as_deref(), advice)?;
         additions.copies.add_to(&mut image.files, reporter)?;
         image.warnings.extend_from_slice(&additions.copies.warnings);
-        image.check_copies(libc_folder.as_deref())?;
+        image.check_packed(packed, libc_folder.as_deref(), advice)?;
+        image.check_copies(packed, libc_folder.as_deref())?;
         image.add_lock_and_cudapin(lock_text, additions)?;
+        libc_folder.iter().try_for_each(|folder| image.check_run_command(folder))?;
         Ok(image)
     }
 

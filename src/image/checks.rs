@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::additions::{Additions, libraries_glibc, targets_glibc};
 use super::files::{Kind, Layer};
 use super::loader::ImageSystem;
-use super::{HOME, Image};
-use crate::activate::LIBRARY_PATH;
+use super::startup::is_relative_path;
+use super::{HOME, Image, Packed};
 use crate::catalog::is_not_redistributable;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -36,12 +36,13 @@ impl Image {
     }
 
     /// `libc_folder` is `None` for an overlay whose base is unknown, where less can be checked.
-    pub(super) fn check_copies(&mut self, libc_folder: Option<&Path>) -> Result<()> {
+    pub(super) fn check_copies(&mut self, packed: &Packed, libc_folder: Option<&Path>) -> Result<()> {
         if let Some(path) = self.driver_libraries(Layer::App).first() {
             return Err(Error::usage(format!("{} in the image would hide the host's driver", path.display()))
                 .hint("Leave it out: --nv brings the driver in."));
         }
-        let copied = self.find_by_name(Layer::App, |_| true);
+        let mut copied = self.find_by_name(Layer::App, |_| true);
+        copied.retain(|path| self.files.get_no_follow(path).is_some_and(|node| !packed.holds(path, node)));
         if let Some(path) = copied.iter().find(|path| path.starts_with(self.files.resolve(HOME))) {
             return Err(Error::usage(format!(
                 "{} is inside {HOME}, which is reserved for cudapin's own files",
@@ -78,9 +79,7 @@ impl Image {
             self.warnings.push(format!("{} will be hidden, because Apptainer mounts over its folder.", path.display()));
         }
         self.warn_of_missing_dependencies(&copied, libc_folder);
-        if let Some(command) = self.settings.run.iter().flatten().next().filter(|command| !self.has_command(command)) {
-            self.warnings.push(format!("The run command {command} isn't in the image."));
-        }
+
         if self.files.data("/bin/sh").is_none() {
             self.warnings.push("The base has no /bin/sh, so only `apptainer exec` works. For a default base with one, try `cudapin catalog update`, then --upgrade.".to_owned());
         }
@@ -89,9 +88,7 @@ impl Image {
 
     /// Looks for the shared libraries and script interpreters that the copied files need.
     fn warn_of_missing_dependencies(&mut self, copied: &[PathBuf], libc_folder: &Path) {
-        let library_path =
-            self.settings.env.get(LIBRARY_PATH).or(self.base.env.get(LIBRARY_PATH)).map_or("", String::as_str);
-        let loader = ImageSystem::new(&self.files, self.arch, library_path, libc_folder);
+        let loader = ImageSystem::new(&self.files, self.arch, self.library_path(), libc_folder);
         // A copied library may depend on another copied one, which the program that uses both has probably loaded
         // already.
         let copied_names: BTreeSet<String> =
@@ -109,9 +106,11 @@ impl Image {
         }
         for (name, dependents) in needed_by {
             let fix = if copied_names.contains(&name) {
-                "Put its folder on LD_LIBRARY_PATH with --env"
+                "Put its folder on LD_LIBRARY_PATH with --env.".to_owned()
+            } else if name.contains(".so") {
+                self.how_to_add(&name, dependents[0], libc_folder)
             } else {
-                "Add it with --copy, or use a --base that has it"
+                "Add that program or its Python environment with --pack, or use a --base that has it.".to_owned()
             };
             let others = if dependents.len() > 1 {
                 format!(" and {} more need", dependents.len() - 1)
@@ -119,12 +118,12 @@ impl Image {
                 " needs".to_owned()
             };
             self.warnings
-                .push(format!("{}{others} {name}, which isn't found in the image. {fix}.", dependents[0].display()));
+                .push(format!("{}{others} {name}, which isn't found in the image. {fix}", dependents[0].display()));
         }
     }
 
     /// The program on an executable script's `#!` line.
-    fn interpreter_of(&self, path: &Path) -> Option<String> {
+    pub(super) fn interpreter_of(&self, path: &Path) -> Option<String> {
         if self.files.get(path)?.mode & 0o100 == 0 {
             return None;
         }
@@ -138,10 +137,7 @@ impl Image {
     }
 
     /// A relative path depends on where the container is started, so it's assumed to exist.
-    fn has_command(&self, command: &str) -> bool {
-        let path =
-            self.settings.env.get("PATH").or(self.base.env.get("PATH")).map_or(super::DEFAULT_PATH, String::as_str);
-        command.contains('/') && !command.starts_with('/')
-            || path.split(':').any(|folder| self.files.data(Path::new(folder).join(command)).is_some())
+    pub(super) fn has_command(&self, command: &str) -> bool {
+        is_relative_path(command) || self.find_command(command).is_some()
     }
 }

@@ -10,6 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use crate::disk::{FileSystem, ReadSeek};
+use crate::elf::Patch;
 use crate::error::{Error, ErrorKind, Result};
 
 const MAX_SYMLINK_HOPS: usize = 40;
@@ -20,7 +21,16 @@ const MAX_NODES: usize = 5_000_000;
 #[derive(Clone, Debug)]
 pub enum Data {
     Bytes(Vec<u8>),
-    Slice { path: PathBuf, offset: u64, length: u64 },
+    Slice {
+        path: PathBuf,
+        offset: u64,
+        length: u64,
+    },
+    /// Other data with some bytes replaced or added, so that a large file can be edited without a copy.
+    Patched {
+        original: Box<Data>,
+        patches: Vec<Patch>,
+    },
 }
 
 impl Data {
@@ -32,11 +42,26 @@ impl Data {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
             Self::Slice { length, .. } => *length,
+            Self::Patched { original, patches } => {
+                patches.iter().map(|Patch(offset, bytes)| offset + bytes.len() as u64).fold(original.len(), u64::max)
+            }
         }
     }
 
+    /// A later patch overrides an earlier one.
+    pub fn patched(self, more: Vec<Patch>) -> Self {
+        match self {
+            Self::Patched { original, patches } => Self::Patched { original, patches: [patches, more].concat() },
+            original => Self::Patched { original: Box::new(original), patches: more },
+        }
+    }
+
+    fn unpatched(&self) -> &Self {
+        if let Self::Patched { original, .. } = self { original } else { self }
+    }
+
     pub fn open(&self) -> io::Result<Reader<'_>> {
-        let file = if let Self::Slice { path, .. } = self { Some(fs_err::File::open(path)?) } else { None };
+        let file = if let Self::Slice { path, .. } = self.unpatched() { Some(fs_err::File::open(path)?) } else { None };
         Ok(Reader { data: self, file, position: 0 })
     }
 
@@ -65,8 +90,32 @@ pub struct Reader<'a> {
 
 impl Read for Reader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = self.data.len().saturating_sub(self.position).min(buffer.len() as u64) as usize;
-        let length = match (self.data, &self.file) {
+        let mut length = self.read_unpatched(buffer)?;
+        if let Data::Patched { patches, .. } = self.data {
+            if length == 0 {
+                // Past the original's end, there are zeros wherever no patch is.
+                length = self.data.len().saturating_sub(self.position).min(buffer.len() as u64) as usize;
+                buffer[..length].fill(0);
+            }
+            for Patch(offset, bytes) in patches {
+                let start = self.position.max(*offset);
+                let end = (self.position + length as u64).min(offset + bytes.len() as u64);
+                let part = |base: u64| (start - base) as usize..(end - base) as usize;
+                if start < end {
+                    buffer[part(self.position)].copy_from_slice(&bytes[part(*offset)]);
+                }
+            }
+        }
+        self.position += length as u64;
+        Ok(length)
+    }
+}
+
+impl Reader<'_> {
+    fn read_unpatched(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        let data = self.data.unpatched();
+        let wanted = data.len().saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        Ok(match (data, &self.file) {
             _ if wanted == 0 => 0,
             (Data::Slice { offset, path, .. }, Some(file)) => {
                 match file.file().read_at(&mut buffer[..wanted], offset + self.position) {
@@ -82,10 +131,8 @@ impl Read for Reader<'_> {
                 }
             }
             (Data::Bytes(bytes), _) => (&bytes[self.position as usize..]).read(buffer)?,
-            (Data::Slice { .. }, None) => 0,
-        };
-        self.position += length as u64;
-        Ok(length)
+            _ => 0,
+        })
     }
 }
 

@@ -98,7 +98,17 @@ impl Image {
         let (search_paths, others): (Vec<_>, Vec<_>) =
             self.settings.env.iter().partition(|(name, _)| is_search_path(name));
         let ours = activate::posix(&self.environment(&[APPTAINER_DRIVER]));
-        format!("{SCRIPT_HEADING}{}{ours}\n{}", exports(search_paths), exports(others))
+        let packed = self.packed_path().map(|path| format!("export PATH={}:\"$PATH\"\n", quote(&path)));
+        let (search_paths, packed, others) = (exports(search_paths), packed.unwrap_or_default(), exports(others));
+        // conda's scripts come last, because they read its variables.
+        let activation = self.activation_script().map(|script| format!("if [ -f {script} ]; then . {script}; fi\n"));
+        format!("{SCRIPT_HEADING}{search_paths}{ours}\n{packed}{others}{}", activation.unwrap_or_default())
+    }
+
+    /// The folders of the packed programs, which go in front of `PATH`.
+    fn packed_path(&self) -> Option<String> {
+        let folders = self.packed.command_folders();
+        (!folders.is_empty()).then(|| folders.iter().map(|folder| folder.display()).join(":"))
     }
 
     fn entrypoint_and_command(&self) -> (&[String], &[String]) {
@@ -198,6 +208,11 @@ impl Image {
             // An OCI image runs no script when it starts, so `cudapin run` must decide which libcuda to use.
             entrypoint.extend([CUDAPIN, "run", "--project", HOME, "--prefix", PREFIX, "--"].map(str::to_owned));
         }
+        if let Some(script) = self.activation_script() {
+            // conda's scripts are often written for bash.
+            let shell = if self.files.data("/bin/bash").is_some() { "/bin/bash" } else { "/bin/sh" };
+            entrypoint.extend([shell, "-c", &format!(". {script}; exec \"$@\""), "activate"].map(str::to_owned));
+        }
         entrypoint.extend_from_slice(own_entrypoint);
         RunConfig {
             env: self.oci_variables().iter().map(|(name, value)| format!("{name}={value}")).collect(),
@@ -251,7 +266,9 @@ impl Image {
         let ours = self.environment(&KUBERNETES_DRIVER_FOLDERS).apply(&Process::with_variables(&env));
         let ours = ours.into_iter().filter(|(name, _)| is_search_path(name) || !self.settings.env.contains_key(*name));
         env.extend(ours.map(|(name, value)| (name.to_owned(), value.to_string_lossy().into_owned())));
-
+        if let Some((packed, path)) = self.packed_path().zip(env.get_mut("PATH")) {
+            *path = format!("{packed}:{path}");
+        }
         env
     }
 }

@@ -7,6 +7,7 @@
 mod additions;
 mod assemble;
 pub mod base;
+mod cached_system;
 mod checks;
 mod copy;
 mod enroot;
@@ -15,7 +16,9 @@ mod launch;
 mod loader;
 mod oci_json;
 mod output;
+mod pack;
 mod sbom;
+mod startup;
 mod write;
 
 pub use additions::Additions;
@@ -23,6 +26,7 @@ pub use assemble::{Image, Parts};
 pub use copy::CopyRules;
 pub use files::Data;
 pub use output::{Format, Output};
+pub use pack::{Packable, Packed, PackedSummary};
 pub use sbom::sbom;
 
 /// Holds the lock, the bill of materials, `bin/cudapin` and the prefix. `containers/test.sh` has this path too.

@@ -1,11 +1,16 @@
-//! The lock as a CycloneDX bill of materials. It has no timestamp, so the same lock gives the same bytes.
+//! The lock, and what was packed, as a CycloneDX bill of materials. It has no timestamp, so the same inputs give the same bytes.
 
+use itertools::Itertools;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
+use super::pack::{PackedFile, PackedPackage, PackedSummary};
 use crate::model::{Arch, BasePin, LockedEnvironment, Package, Sha256, Source};
 use crate::util::json::SortedKeys;
 
 const NVIDIA_LICENCE: &str = "LicenseRef-NVIDIA-End-User-License-Agreement";
+/// What a package URL must escape, such as the `+` in `2.6.0+cu124`.
+const URL_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,10 +38,42 @@ struct Tools {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "kebab-case")]
 enum BomComponent {
-    Application { name: &'static str, version: &'static str },
-    Platform { name: &'static str, version: String, properties: Vec<Property> },
-    Container { bom_ref: &'static str, name: String, hashes: Vec<Hash> },
-    Library { bom_ref: String, name: String, version: String, purl: String, hashes: Vec<Hash>, licenses: Vec<Licence> },
+    Application {
+        name: &'static str,
+        version: &'static str,
+    },
+    Platform {
+        name: &'static str,
+        version: String,
+        properties: Vec<Property>,
+    },
+    Container {
+        bom_ref: &'static str,
+        name: String,
+        hashes: Vec<Hash>,
+    },
+    Library {
+        bom_ref: String,
+        name: String,
+        version: String,
+        purl: String,
+        hashes: Vec<Hash>,
+        licenses: Vec<Licence>,
+    },
+    /// A package of a packed environment. Its archive is gone, so it has no hash.
+    #[serde(rename = "library")]
+    Installed {
+        bom_ref: String,
+        name: String,
+        version: String,
+        purl: String,
+    },
+    /// A packed program or library, which belongs to no package that cudapin knows.
+    File {
+        bom_ref: String,
+        name: String,
+        hashes: Vec<Hash>,
+    },
 }
 
 #[derive(Serialize)]
@@ -57,7 +94,7 @@ struct Licence {
     expression: &'static str,
 }
 
-pub fn sbom(locked: &LockedEnvironment, base_pin: Option<&BasePin>, arch: Arch) -> String {
+pub fn sbom(locked: &LockedEnvironment, base_pin: Option<&BasePin>, arch: Arch, packed: &PackedSummary) -> String {
     let package_set = locked.package_set(arch);
     let packages = package_set.packages.iter().chain(base_pin.iter().flat_map(|pin| &pin.packages));
     let mut components: Vec<_> = packages.filter(|package| package.arch == arch).map(library).collect();
@@ -66,6 +103,20 @@ pub fn sbom(locked: &LockedEnvironment, base_pin: Option<&BasePin>, arch: Arch) 
         let hashes = Vec::from_iter(pin.digests.get(&arch).map(|blob| Hash::Sha256(blob.sha256)));
         components.push(BomComponent::Container { bom_ref: "base", name: pin.base.clone(), hashes });
     }
+    for environment in &packed.environments {
+        let packages = environment.packages.iter().unique_by(|package| installed_url(package));
+        components.extend(packages.map(|package| BomComponent::Installed {
+            bom_ref: format!("{}:{}", environment.path.display(), installed_url(package)),
+            name: package.name.clone(),
+            version: package.version.clone(),
+            purl: installed_url(package),
+        }));
+    }
+    components.extend(packed.files.iter().map(|PackedFile { path, sha256 }| BomComponent::File {
+        bom_ref: path.display().to_string(),
+        name: path.file_name().unwrap_or_default().display().to_string(),
+        hashes: vec![Hash::Sha256(*sha256)],
+    }));
     let cudapin = BomComponent::Application { name: "cudapin", version: env!("CARGO_PKG_VERSION") };
     let cuda = BomComponent::Platform {
         name: "cuda",
@@ -99,6 +150,14 @@ fn library(package: &Package) -> BomComponent {
         purl: package_url(package),
         hashes: vec![Hash::Sha256(package.sha256)],
         licenses: vec![Licence { expression: definition.licence.as_deref().unwrap_or(NVIDIA_LICENCE) }],
+    }
+}
+
+fn installed_url(PackedPackage { name, version, build }: &PackedPackage) -> String {
+    let [name, version] = [name, version].map(|text| utf8_percent_encode(text, URL_ESCAPES));
+    match build {
+        Some(build) => format!("pkg:conda/{name}@{version}?build={}", utf8_percent_encode(build, URL_ESCAPES)),
+        None => format!("pkg:pypi/{name}@{version}"),
     }
 }
 

@@ -15,6 +15,8 @@ use crate::util::yaml::{self, Keys};
 pub struct ImageSettings {
     pub base: Option<String>,
     pub copy: Vec<Copy>,
+    /// Programs and environments, as they were written.
+    pub pack: Vec<String>,
     pub run: Option<Vec<String>>,
     pub env: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
@@ -104,6 +106,7 @@ impl<'de> Deserialize<'de> for Tag {
 struct Written {
     base: Option<String>,
     copy: Option<yaml::List<Copy>>,
+    pack: Option<yaml::List<String>>,
     run: Option<Command>,
     env: Option<BTreeMap<String, String>>,
     labels: Option<BTreeMap<String, String>>,
@@ -112,12 +115,16 @@ struct Written {
 
 impl<'de> Deserialize<'de> for ImageSettings {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Written { base, copy, run, env, labels, tag } =
-            Keys::read(deserializer, &["base", "copy", "run", "env", "labels", "tag"], "keys like `base` and `copy`")?;
+        let Written { base, copy, pack, run, env, labels, tag } = Keys::read(
+            deserializer,
+            &["base", "copy", "pack", "run", "env", "labels", "tag"],
+            "keys like `base` and `copy`",
+        )?;
         let copy = copy.map(|list| list.0).unwrap_or_default();
         Ok(Self {
             base,
             copy,
+            pack: pack.map(|list| list.0).unwrap_or_default(),
             run: run.map(|run| run.0),
             env: env.unwrap_or_default(),
             labels: labels.unwrap_or_default(),

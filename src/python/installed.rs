@@ -42,6 +42,26 @@ struct CondaRecord {
     files: Vec<PathBuf>,
 }
 
+/// The part of a conda record that says how each file was installed.
+#[derive(Deserialize)]
+struct CondaPaths {
+    paths_data: CondaPathList,
+}
+
+#[derive(Deserialize)]
+struct CondaPathList {
+    paths: Vec<CondaPath>,
+}
+
+#[derive(Deserialize)]
+struct CondaPath {
+    #[serde(rename = "_path")]
+    path: PathBuf,
+    prefix_placeholder: Option<String>,
+    sha256: Option<String>,
+    sha256_in_prefix: Option<String>,
+}
+
 /// Python compares names without regard to letter case, or to which of `-`, `_` and `.` separates their words.
 pub fn normalised_name(name: &str) -> String {
     name.split(['-', '_', '.']).filter(|word| !word.is_empty()).join("-").to_lowercase()
@@ -109,6 +129,20 @@ impl Installed {
                 self.read_conda_record(record).files.iter().map(|file| root.join(file)).collect()
             }
         }
+    }
+
+    /// The files into which conda wrote the environment's path. All of a package's files if its record doesn't say.
+    pub fn files_with_prefix(&self) -> Vec<PathBuf> {
+        let Origin::Conda { record, .. } = &self.origin else { return Vec::new() };
+        let Ok(CondaPaths { paths_data }) = serde_json::from_str(&self.read_record(record)) else {
+            return self.files();
+        };
+        // mamba leaves out the placeholder, but records the hash from before and after.
+        let was_edited = |file: &&CondaPath| {
+            file.prefix_placeholder.is_some() || file.sha256_in_prefix.is_some() && file.sha256_in_prefix != file.sha256
+        };
+        let root = record.ancestors().nth(2).unwrap_or(record);
+        paths_data.paths.iter().filter(was_edited).map(|file| root.join(&file.path)).collect()
     }
 
     fn read_record(&self, path: &Path) -> String {

@@ -7,6 +7,7 @@
 //! v1/partial/<sha256>   downloads to resume
 //! v1/work/              leases, packages being unpacked, and the keys that running installs use
 //! v1/prefixes/          symlinks to the prefixes filled from here, for `cache prune`
+//! v1/bytecode/          the compiled modules of packed environments
 //! v1/catalog.json       from `catalog update`
 //! ```
 
@@ -38,7 +39,7 @@ use crate::model::{Package, Sha256};
 use crate::reporter::Reporter;
 
 const FORMAT: &str = "v1";
-const FOLDERS: [&str; 6] = ["store", "blobs", "image-blocks", "partial", "work", "prefixes"];
+const FOLDERS: [&str; 7] = ["store", "blobs", "bytecode", "image-blocks", "partial", "work", "prefixes"];
 const PRUNE_LEASE: &str = "prune.lease";
 const CLAIM_FILE: &str = "in-use";
 
@@ -75,6 +76,10 @@ impl Store {
     /// Our own folder of blobs, then the sites'.
     pub fn blob_folders(&self) -> Vec<PathBuf> {
         std::iter::once(&self.root).chain(&self.sites).map(|root| root.join("blobs")).collect()
+    }
+
+    pub fn bytecode_folder(&self) -> PathBuf {
+        self.root.join("bytecode")
     }
 
     pub fn catalog_path(&self) -> PathBuf {

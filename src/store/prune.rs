@@ -78,6 +78,11 @@ impl<'a> Pruner<'a> {
         (folder.exists() && !self.has_installs_under_way()).then_some(folder)
     }
 
+    /// The folder of packed environments' bytecode. An image that is being written reads from it, and holds a claim.
+    pub fn bytecode(&self) -> Option<PathBuf> {
+        Some(self.store.bytecode_folder()).filter(|folder| folder.exists() && !self.has_installs_under_way())
+    }
+
     /// The entries that neither an install in progress nor `keep` names, each with a description. `keep` holds keys, or
     /// the archives' hashes that keys start with.
     pub fn unused(&self, keep: &BTreeSet<String>) -> Vec<(PathBuf, String)> {

@@ -141,6 +141,9 @@ pub fn prune(
             removed => removed?,
         }
     }
+    if let Some(path) = pruner.bytecode() {
+        remove(&path, "the bytecode of packed environments".to_owned())?;
+    }
     if let Some(path) = pruner.blobs() {
         remove(&path, "the layers of images' bases".to_owned())?;
     }

@@ -95,7 +95,8 @@ fn lock_and_save_base(
     let _claim = store.claim(&pending.environment().packages);
     let mut count = 0;
     for arch in pending.environment().architectures() {
-        resolver.pin(project, &mut pending, arch, &contents.additions(arch)?)?;
+        let packed = contents.packed(arch, &context.process)?;
+        resolver.pin(project, &mut pending, arch, &contents.additions(arch)?, &packed)?;
         let blobs = resolver.blobs(arch)?;
         let Some(registry) = &resolver.registry else { continue };
         for (index, blob) in blobs.iter().enumerate() {

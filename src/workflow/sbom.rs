@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::image;
 use crate::model::Arch;
 
-/// A CycloneDX document, with the same bytes as the copy that goes into an image.
+/// A CycloneDX document, with the same bytes as the copy that goes into an image with nothing packed.
 pub fn sbom(context: &Context, arch: Option<Arch>) -> Result<String> {
     let project = context.project()?;
     let saved = project.read_lock()?.ok_or_else(|| project.no_lock(&context.process))?;
@@ -16,5 +16,5 @@ pub fn sbom(context: &Context, arch: Option<Arch>) -> Result<String> {
     if !lock.environment.architectures().contains(&arch) {
         return Err(Error::usage(format!("{} has nothing for {arch}", project.lock_name(&context.process))));
     }
-    Ok(image::sbom(&lock.environment, lock.image.as_ref(), arch))
+    Ok(image::sbom(&lock.environment, lock.image.as_ref(), arch, &image::PackedSummary::default()))
 }

@@ -49,6 +49,8 @@ mod list;
 mod lock;
 mod meanwhile;
 mod mirrors;
+mod pack_environments;
+mod pack_programs;
 mod permissions;
 mod pick;
 mod probe;

@@ -105,7 +105,11 @@ fn slice(whole: &Data, start: u64, length: u64) -> Result<Data> {
     match whole {
         _ if start.saturating_add(length) > whole.len() => Err(Error::new(ErrorKind::BadBase, "it ends early")),
         Data::Slice { path, offset, .. } => Ok(Data::Slice { path: path.clone(), offset: offset + start, length }),
-        Data::Bytes(bytes) => Ok(Data::Bytes(bytes[start as usize..][..length as usize].to_vec())),
+        Data::Bytes(_) | Data::Patched { .. } => {
+            let mut bytes = Vec::new();
+            whole.append_to(&mut bytes, start, length as usize)?;
+            Ok(Data::Bytes(bytes))
+        }
     }
 }
 

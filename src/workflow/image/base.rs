@@ -7,7 +7,7 @@ use super::contents::Contents;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Fetcher, Registry};
 use crate::image::base::{self, Base, BaseSpec};
-use crate::image::{Additions, Data};
+use crate::image::{Additions, Data, Packed};
 use crate::model::{Arch, BasePin, Blob, Component, LockedEnvironment, Version};
 use crate::project::{Overrides, Project, SavedLock};
 use crate::store::{Claim, Store};
@@ -73,10 +73,19 @@ impl<'a> BaseResolver<'a> {
     }
 
     /// Records the base for `arch` in the pending lock. An existing pin is kept for as long as it's usable.
-    pub fn pin(&mut self, project: &Project, lock: &mut PendingLock, arch: Arch, additions: &Additions) -> Result<()> {
+    pub fn pin(
+        &mut self,
+        project: &Project,
+        lock: &mut PendingLock,
+        arch: Arch,
+        additions: &Additions,
+        packed: &Packed,
+    ) -> Result<()> {
         match &self.spec {
             BaseSpec::Default => {
-                self.pin_default(lock.environment(), arch, &additions.glibc_needed(lock.environment(), arch))?;
+                let needed =
+                    packed.glibc.iter().cloned().fold(additions.glibc_needed(lock.environment(), arch), Version::max);
+                self.pin_default(lock.environment(), arch, &needed)?;
             }
             BaseSpec::Docker(_) => drop(self.manifest(arch)?),
             BaseSpec::Local(path) => self.pin.digests.extend(base::digest_of(path)?.map(|blob| (arch, blob))),

@@ -1,19 +1,24 @@
 //! What goes into an image, from the flags, `cudapin.yaml` and the lock.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
 
 use crate::error::{Error, Result};
 use crate::image::base::BaseSpec;
-use crate::image::{Additions, CopyRules, Format, Output};
+use crate::image::{Additions, CopyRules, Format, Output, Packable, Packed};
 use crate::model::{Arch, BasePin};
+use crate::process::Process;
 use crate::project::{CONFIG_FILE, Copy, ImageSettings, Project, Tag};
 use crate::workflow::Context;
 
-/// The flags' values. They add to the copies, variables and labels of `cudapin.yaml`, and replace its base and command.
+/// The flags' values. They add to the copies, packed paths, variables and labels of `cudapin.yaml`, and replace its base and command.
 #[derive(Default)]
 pub struct ContentOptions {
     pub base: Option<String>,
     pub copy: Vec<Copy>,
+    pub pack: Vec<PathBuf>,
     /// A command line, not yet split into words.
     pub run: Option<String>,
     pub env: Vec<(String, String)>,
@@ -25,9 +30,10 @@ pub struct ContentOptions {
 
 impl ContentOptions {
     pub fn is_empty(&self) -> bool {
-        let Self { base, copy, run, env, labels, tag, cudapin } = self;
+        let Self { base, copy, pack, run, env, labels, tag, cudapin } = self;
         base.is_none()
             && copy.is_empty()
+            && pack.is_empty()
             && run.is_none()
             && env.is_empty()
             && labels.is_empty()
@@ -44,6 +50,7 @@ pub struct Contents {
     /// The lock's base, when that is a local file and nothing says where the file is.
     unlocated_base: Option<String>,
     settings: ImageSettings,
+    pub to_pack: Vec<Packable>,
     cudapin: Option<PathBuf>,
     copy_rules: CopyRules,
     has_tag_flag: bool,
@@ -57,6 +64,13 @@ impl Contents {
             copy.from = process.resolve(&project.root, &copy.from);
         }
         settings.copy.extend(flags.copy.iter().map(|copy| Copy { from: process.absolute(&copy.from), ..copy.clone() }));
+        let configured = settings.pack.iter().map(|path| locate(process, &project.root, Path::new(path)));
+        let to_pack = configured.chain(flags.pack.iter().map(|path| locate(process, &process.cwd, path)));
+        let to_pack: Vec<Packable> = to_pack.map(|path| Packable::at(&path, process)).try_collect()?;
+        let to_pack = to_pack
+            .into_iter()
+            .unique_by(|item| (real_path(item.path()), item.path().file_name().map(OsStr::to_owned)))
+            .collect();
         settings.env.extend(flags.env.clone());
         settings.labels.extend(flags.labels.clone());
         settings.tag = flags.tag.clone().or(settings.tag);
@@ -81,6 +95,7 @@ impl Contents {
             base_is_named: flags.base.is_some() || settings.base.is_some(),
             unlocated_base,
             settings,
+            to_pack,
             cudapin: flags.cudapin.as_ref().map(|path| process.absolute(path)),
             copy_rules: CopyRules {
                 project: real_path(&project.root),
@@ -103,6 +118,7 @@ impl Contents {
     pub fn exclude_output(&mut self, project: &Project, output: &Output) -> Result<()> {
         let mut inputs = vec![project.lock_path(), project.root.join(CONFIG_FILE)];
         inputs.extend(self.settings.copy.iter().map(|copy| copy.from.clone()));
+        inputs.extend(self.to_pack.iter().map(|item| item.path().to_owned()));
         inputs.extend(self.cudapin.clone());
         if let BaseSpec::Local(path) = &self.base {
             inputs.push(path.clone());
@@ -130,6 +146,21 @@ impl Contents {
             warnings.push(format!("--tag is ignored, because it names an OCI image, and this format is {format}."));
         }
         warnings
+    }
+
+    pub fn packed(&self, arch: Arch, process: &Process) -> Result<Packed> {
+        Packed::collect(&self.to_pack, arch, &self.copy_rules.generated, process)
+    }
+}
+
+/// A bare name that isn't in `folder` is looked for on `PATH`, as in `--pack ffmpeg`.
+fn locate(process: &Process, folder: &Path, path: &Path) -> PathBuf {
+    let in_folder = process.resolve(folder, path);
+    let is_bare_name = path.components().count() == 1;
+    if is_bare_name && in_folder.symlink_metadata().is_err() {
+        process.which(path).unwrap_or(in_folder)
+    } else {
+        in_folder
     }
 }
 

@@ -18,7 +18,7 @@ use super::pending_lock::PendingLock;
 use super::{Context, DownloadOptions, LockMode, LockSummary, lossy_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::base::{BaseSpec, from_entries};
-use crate::image::{Format, Image, Output, Parts};
+use crate::image::{Format, Image, Output, PackedSummary, Parts};
 use crate::model::{Arch, Package, Version};
 use crate::prefix::{Installer, Tree};
 use crate::project::{LockFile, Overrides};
@@ -55,6 +55,8 @@ pub struct BuiltImage {
     /// Whether it holds a cudapin that can run the smoke test.
     pub smoke_test: bool,
     pub copied: Vec<Copied>,
+    #[serde(skip_serializing_if = "PackedSummary::is_empty")]
+    pub packed: PackedSummary,
     pub warnings: Vec<String>,
     /// What `docker load` calls an OCI image.
     #[serde(skip)]
@@ -113,10 +115,11 @@ pub fn build(
         .filter(|arch| is_locked(&pending.file, arch))
         .unwrap_or_else(|| pending.environment().install_arch());
     let additions = contents.additions(arch)?;
+    let mut packed = contents.packed(arch, &context.process)?;
     // A release that needs the base's glibc doesn't fit the targets by itself, so then even an overlay's lock records the base.
     let relies_on_base = reads_base && pending.changed && pending.environment().glibc_beyond_targets().is_some();
     if !is_overlay || relies_on_base {
-        base_resolver.pin(&project, &mut pending, arch, &additions)?;
+        base_resolver.pin(&project, &mut pending, arch, &additions, &packed)?;
     }
     let summary = pending.summary();
     on_locked(&summary)?;
@@ -146,6 +149,8 @@ pub fn build(
         base = Some(from_entries(base_entries)?);
     }
 
+    packed.add_bytecode(arch, &store.bytecode_folder(), &context.process)?;
+
     let oci_manifest = if reads_base { base_resolver.manifest(arch)? } else { None };
     let registry_base =
         base_resolver.registry.as_ref().zip(oci_manifest).map(|(registry, blob)| registry.pinned_name(&blob));
@@ -158,6 +163,8 @@ pub fn build(
         base_pin: lock.image.as_ref(),
         lock_text: lock.to_yaml(),
         additions: &additions,
+        packed: &packed,
+        advice: &project.advice(&context.process, Some(pending.environment())),
     };
     let mut image = Image::assemble(parts, context.reporter())?;
     image.warnings.extend(contents.unused_by(output.format));
@@ -189,6 +196,7 @@ pub fn build(
         glibc: image.glibc,
         smoke_test: image.has_cudapin,
         copied: copied.collect(),
+        packed: image.packed,
         warnings: image.warnings,
     };
     Ok(Outcome { lock: summary, image })

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use backhand::{FilesystemReader, InnerNode};
 use serde_json::{Value, json};
 
 use super::packages::{Item, file, tar};
-use super::{doubles, sha256};
+use super::{Run, doubles, sha256};
 
 #[derive(Debug, PartialEq)]
 pub enum Found {
@@ -44,6 +46,25 @@ impl Listing {
     pub fn text(&self, path: &str) -> String {
         let Some((_, Found::File(bytes))) = self.0.get(path) else { panic!("{path} isn't a file") };
         String::from_utf8_lossy(bytes).into_owned()
+    }
+
+    /// Writes what is below `folder` into `to`. A child process copies each file into place, because running a file that
+    /// this process wrote can fail with ETXTBSY.
+    pub fn extract(&self, folder: &str, to: &std::path::Path) {
+        let staged = tempfile::tempdir().unwrap();
+        for (path, (mode, found)) in &self.0 {
+            let Ok(relative) = std::path::Path::new(path).strip_prefix(folder) else { continue };
+            let path = staged.path().join(relative);
+            match found {
+                Found::Folder => std::fs::create_dir_all(path).unwrap(),
+                Found::Link(target) => std::os::unix::fs::symlink(target, path).unwrap(),
+                Found::File(bytes) => {
+                    std::fs::write(&path, bytes).unwrap();
+                    std::fs::set_permissions(path, PermissionsExt::from_mode(*mode)).unwrap();
+                }
+            }
+        }
+        Command::new("cp").arg("-a").arg(staged.path()).arg(to).ran().ok();
     }
 
     pub fn has(&self, path: &str) -> bool {
