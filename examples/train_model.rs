@@ -1,6 +1,6 @@
-//! Trains the smoke test's digit classifier, and writes `src/smoke/model.bin`:
+//! Trains the smoke test's digit classifier, and writes `python/cudapin/model.bin`:
 //!
-//!     cargo run --release --example train_model -- src/smoke/model.bin
+//!     cargo run --release --example train_model -- python/cudapin/model.bin
 //!
 //! The training data is synthetic: each digit is a pen stroke, shifted, slanted, scaled and speckled at random onto 8 x
 //! 8 pixels. The seed is fixed and only exactly rounded arithmetic is used, so every machine gets the same bytes.
@@ -153,6 +153,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 #[test]
 fn the_built_in_model_is_what_this_program_makes() {
     let (bytes, accuracy) = train();
-    assert!(bytes == include_bytes!("../src/smoke/model.bin"));
+    assert!(bytes == include_bytes!("../python/cudapin/model.bin"));
     assert!(accuracy > 0.98, "{accuracy}");
 }

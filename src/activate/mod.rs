@@ -40,7 +40,7 @@ use crate::process::Process;
 
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 pub const APPTAINER_DRIVER: &str = driver_folders::APPTAINER;
-const ROOT_VARIABLES: [&str; 3] = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
+pub const ROOT_VARIABLES: [&str; 3] = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
 /// What `execvp` searches when PATH isn't set.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 

@@ -96,7 +96,7 @@ impl Terminal {
         let _ = self.json(&ErrorObject { error });
     }
 
-    fn stderr(&self, text: impl Display) {
+    pub fn stderr(&self, text: impl Display) {
         let line = text::hide_logins(format!("{text}\n"));
         let write = || drop(io::stderr().write_all(line.as_bytes()));
         match self.bars.get() {

@@ -4,7 +4,7 @@ use console::style;
 use itertools::Itertools;
 
 use super::table::Table;
-use crate::smoke::{Report, StageName, Status, Verdict};
+use crate::smoke::{Part, Report, StageName, Status, Verdict};
 use crate::util::text;
 
 /// The verdict in one line.
@@ -43,8 +43,18 @@ fn row(name: &str, status: Status, detail: &str) -> Vec<String> {
     vec![name.to_owned(), status.to_string(), detail.to_owned()]
 }
 
-/// Every stage, each GPU, the model's answers, the libraries that were loaded, and the summary.
+/// The details of the test, or of each of its parts, and then the summary.
 pub fn full(report: &Report) -> String {
+    let of_part = |part: &Part| {
+        let python = part.python.as_ref().map(|python| format!(", in {python}")).unwrap_or_default();
+        format!("{}{python}\n{}", style(&part.name).bold(), details(&part.report))
+    };
+    let details = if report.parts.is_empty() { details(report) } else { report.parts.iter().map(of_part).join("\n\n") };
+    format!("{details}\n\n{}", summary(report))
+}
+
+/// Every stage, each GPU, the model's answers, and the libraries that were loaded.
+fn details(report: &Report) -> String {
     let stages = report.stages.iter().map(|stage| row(&stage.name.to_string(), stage.status, &stage.detail));
     let mut sections = vec![Table::default().rows(stages).render()];
     // With one GPU, the stages say it all.
@@ -66,6 +76,5 @@ pub fn full(report: &Report) -> String {
     if !report.libraries.is_empty() {
         sections.push(format!("Loaded:\n  {}", report.libraries.join("\n  ")));
     }
-    sections.push(summary(report));
     sections.join("\n\n")
 }

@@ -18,7 +18,7 @@ pub use file::{TargetFile, parse_targets, read_targets, to_file};
 pub use lost_gpu::LostGpu;
 pub use probe::{Probe, examine, glibc, kernel_driver, probe, probe_hardware};
 pub use stray_libcuda::StrayLibcuda;
-pub use system::{HostSystem, mapped_cuda_files};
+pub use system::{HostSystem, is_cuda_file, mapped_cuda_files};
 pub use wait::probe_timeout;
 
 use crate::catalog::{HARDWARE, capability_of, implies_arm, is_jetson};

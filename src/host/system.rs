@@ -69,10 +69,15 @@ impl System for HostSystem {
 
 /// The CUDA libraries, including the driver's libcuda, that a process has mapped. `pid` may be `self`.
 pub fn mapped_cuda_files(pid: &str) -> std::io::Result<Vec<PathBuf>> {
-    let is_cuda = |name: &str| Component::of_library(name).is_some() || is_name_of("libcuda", name);
     let mut files = mapped_files(pid)?;
-    files.retain(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_cuda));
+    files.retain(|path| is_cuda_file(path));
     Ok(files)
+}
+
+/// Whether its name is that of the driver or of a component's library.
+pub fn is_cuda_file(path: &Path) -> bool {
+    let is_cuda = |name: &str| Component::of_library(name).is_some() || is_name_of("libcuda", name);
+    path.file_name().and_then(|name| name.to_str()).is_some_and(is_cuda)
 }
 
 fn mapped_files(pid: &str) -> std::io::Result<Vec<PathBuf>> {

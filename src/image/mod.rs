@@ -35,6 +35,14 @@ pub const PREFIX: &str = "/opt/cudapin/cuda";
 pub const CUDAPIN: &str = "/opt/cudapin/bin/cudapin";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// Inside an image, the interpreter of each environment that was packed.
+pub fn packed_interpreters() -> Vec<std::path::PathBuf> {
+    let folder = std::path::Path::new("/opt/pack");
+    let roots = crate::disk::names_in(folder).into_iter().map(|name| folder.join(name));
+    let environments = roots.filter(|root| root.extension().is_none_or(|ending| ending != "base"));
+    environments.filter_map(|root| crate::python::Environment::at(&root)?.interpreter()).collect()
+}
+
 /// A version 8 UUID, the version for custom schemes, made from a content hash.
 fn uuid(hash: blake3::Hash) -> [u8; 16] {
     let mut bytes: [u8; 16] = std::array::from_fn(|index| hash.as_bytes()[index]);

@@ -1,29 +1,33 @@
 //! The smoke test. Its stages run in a child process with a timeout, so that a crash or a hang is reported as a
 //! failure.
 
+mod collect;
 mod compile;
 mod cudnn;
 mod each_gpu;
 pub mod errors;
 mod gpu;
 mod load;
+mod merge;
 mod model;
 mod nvcc;
+mod python;
 mod report;
 mod stages;
 mod version;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::process::Command;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-pub use report::{GpuResult, Report, Stage, StageName, Status, Verdict};
+pub use python::Python;
+pub use report::{GpuResult, Part, Report, Stage, StageName, Status, Verdict};
 pub use stages::{SUBCOMMAND, run_stages};
 
 use nvcc::Nvcc;
-use report::Event;
 
 use crate::activate::ShellEnvironment;
 use crate::disk::Scratch;
@@ -34,15 +38,42 @@ use crate::process::Process;
 use crate::toolkit;
 use crate::util::child;
 
+/// TF32 is less precise than the test's tolerance, so a healthy GPU would look faulty.
+const NO_TF32: (&str, &str) = ("NVIDIA_TF32_OVERRIDE", "0");
+
 /// The settings that the test needs, whatever the user's are.
 pub const FIXED_VARIABLES: [(&str, &str); 3] = [
     // With no cache, the driver really compiles the PTX, and writes nothing to the home folder.
     ("CUDA_CACHE_DISABLE", "1"),
-    // TF32 is less precise than the test's tolerance, so a healthy GPU would look faulty.
-    ("NVIDIA_TF32_OVERRIDE", "0"),
+    NO_TF32,
     // This makes the driver ignore cubins, and the test's kernels have no PTX beside them.
     ("CUDA_FORCE_PTX_JIT", "0"),
 ];
+
+/// One time limit for all of a test's processes.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    start: Instant,
+    limit: Duration,
+}
+
+impl Deadline {
+    pub fn after(limit: Duration) -> Self {
+        Self { start: Instant::now(), limit }
+    }
+
+    pub fn has_passed(self) -> bool {
+        self.start.elapsed() >= self.limit
+    }
+
+    fn run(self, command: &mut Command) -> std::io::Result<child::Outcome> {
+        let mut outcome = child::run(command, self.limit.saturating_sub(self.start.elapsed()))?;
+        if let child::Ending::Hung(limit) = &mut outcome.ending {
+            *limit = self.limit;
+        }
+        Ok(outcome)
+    }
+}
 
 /// What to do with the stages that need a GPU.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -179,7 +210,10 @@ pub fn run(process: &Process, subject: CudaUnderTest<'_>, gpu: GpuStages, limit:
         .map_err(|error| {
             Error::new(ErrorKind::Io, format!("can't start the test's process: {error}")).caused_by(error)
         })?;
-    let mut report = collect_report(&outcome);
+    let stderr = outcome.stderr.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("note:")).take(3);
+    let stderr = stderr.map(|line| format!(" Its stderr: {}", line.trim())).join("");
+    let advice = "Run `cudapin verify`; if the files are intact, the driver may be faulty.";
+    let mut report = collect::report(&outcome, &stderr, advice);
     report.gpus.extend(lost_gpus);
     Ok(report)
 }
@@ -200,51 +234,4 @@ fn link_unversioned_names(libraries: &[Library]) -> Result<Option<tempfile::Temp
         )?;
     }
     Ok(Some(folder))
-}
-
-fn collect_report(outcome: &child::Outcome) -> Report {
-    let mut stages: Vec<Stage> = Vec::new();
-    let mut gpus: Vec<GpuResult> = Vec::new();
-    let mut gpu_in_progress = None;
-    let mut inference = Vec::new();
-    let mut libraries = Vec::new();
-    for event in outcome.messages() {
-        match event {
-            Event::StageEnded(stage) => stages.push(stage),
-            Event::GpuStarted(name) => gpu_in_progress = gpus.iter().position(|known| known.gpu == name),
-            Event::GpuUpdated(result) => {
-                gpu_in_progress = None;
-                match gpus.iter_mut().find(|known| known.gpu == result.gpu) {
-                    Some(known) => *known = result,
-                    None => gpus.push(result),
-                }
-            }
-            Event::Inferred(result) => inference.push(result),
-            Event::LibrariesLoaded(files) => libraries.extend(files),
-        }
-    }
-    // The child reports every stage in order, so the first that it didn't report is where it died.
-    let mut unreported = StageName::ALL.iter().skip(stages.len());
-    if let Some(&name) = unreported.next() {
-        let stderr =
-            outcome.stderr.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("note:")).take(3);
-        let stderr = stderr.map(|line| format!(" Its stderr: {}", line.trim())).join("");
-        let advice = match outcome.ending {
-            child::Ending::Hung(_) => "The driver may be stuck; if storage is slow, raise --timeout.",
-            _ => "Run `cudapin verify`; if the files are intact, the driver may be faulty.",
-        };
-        let mut detail = format!("the test's process {}.{stderr} {advice}", outcome.ending);
-        if let Some(result) = gpu_in_progress.map(|index| &mut gpus[index]) {
-            result.status = Status::Failed;
-            result.detail = format!("the test's process {}", outcome.ending);
-            detail = format!("on {}, {detail}", result.gpu);
-        }
-        stages.push(Stage { name, status: Status::Failed, detail });
-        stages.extend(unreported.map(|&later| Stage {
-            name: later,
-            status: Status::NotRun,
-            detail: format!("{name} failed"),
-        }));
-    }
-    Report::new(stages, gpus, inference, libraries.into_iter().unique().collect())
 }

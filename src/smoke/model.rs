@@ -1,6 +1,7 @@
-//! The built-in digit classifier, and its reference results on the CPU. `examples/train_model.rs` writes `model.bin`.
+//! The built-in digit classifier, and its reference results on the CPU. `examples/train_model.rs` writes `model.bin`,
+//! which the Python package holds.
 
-const FILE: &[u8] = include_bytes!("model.bin");
+const FILE: &[u8] = include_bytes!("../../python/cudapin/model.bin");
 const PIXELS: usize = 64;
 const HIDDEN: usize = 32;
 const CLASSES: usize = 10;

@@ -66,7 +66,7 @@ pub enum Event {
     LibrariesLoaded(Vec<String>),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Report {
     pub verdict: Verdict,
     pub stages: Vec<Stage>,
@@ -76,6 +76,19 @@ pub struct Report {
     pub inference: Vec<Inference>,
     /// The CUDA files that were mapped into the test's process.
     pub libraries: Vec<String>,
+    /// In a test that involves Python, the reports that this one sums up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+}
+
+/// The test of one Python framework, or of an image's own CUDA libraries.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Part {
+    pub name: String,
+    /// The interpreter that ran the framework.
+    pub python: Option<String>,
+    #[serde(flatten)]
+    pub report: Report,
 }
 
 impl Report {
@@ -90,7 +103,7 @@ impl Report {
         } else {
             Verdict::NoGpu
         };
-        Self { verdict, stages, gpus, inference, libraries }
+        Self { verdict, stages, gpus, inference, libraries, parts: Vec::new() }
     }
 
     pub fn stage(&self, name: StageName) -> &Stage {

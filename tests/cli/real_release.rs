@@ -111,6 +111,10 @@ fn the_wheel_works_with_pip_and_uvx() {
     let mut pip = world.program(programs("python/bin/python"));
     pip.args(["-m", "pip", "install", "--no-index", "--prefix", "../home"]).arg(&wheel).ran().ok();
     does_the_main_job(&world, || world.program(world.outside("home/bin/cudapin")));
+    let site = files_under(&world.outside("home")).into_iter().find(|name| name.ends_with("cudapin/py.typed")).unwrap();
+    let mut notebook = world.program(programs("torch/bin/python"));
+    notebook.env("PYTHONPATH", world.outside("home").join(site.trim_end_matches("cudapin/py.typed")));
+    notebook.args(["-Bc", "import cudapin; cudapin.check()"]).ran().ok().prints("20 of 20").prints("Verdict: no-gpu");
     let mut uvx = world.program(programs("python/bin/uvx"));
     uvx.args(["--offline", "--python"])
         .arg(programs("python/bin/python"))

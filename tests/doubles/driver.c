@@ -63,8 +63,25 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
 }
 
 int cuDevicePrimaryCtxRelease_v2(int device) { return retained[device] > 0 ? (retained[device]--, 0) : 201; }
-int cuCtxSetCurrent(void *context) { return current = (int)((int *)context - retained), 0; }
+int cuCtxSetCurrent(void *context) { return current = context ? (int)((int *)context - retained) : -1, 0; }
+int cuCtxGetCurrent(void **context) { return *context = current < 0 ? NULL : &retained[current], 0; }
 static int has_context(void) { return current >= 0 && retained[current] > 0; }
+
+int cuMemGetInfo_v2(size_t *available, size_t *total) {
+    if (!has_context()) return 201;
+    *total = (size_t)16 << 30;
+    *available = gpu_is(current, "low-memory") ? (size_t)100 << 20 : *total;
+    return sticky_error;
+}
+
+// What a framework's double gets from running one of its own kernels.
+int double_launch(int device) {
+    if (gpu_is(device, "full") || gpu_is(device, "low-memory")) return 2;
+    if (gpu_is(device, "exclusive")) return 46;
+    if (gpu_is(device, "crashing")) abort();
+    if (gpu_is(device, "faulty")) sticky_error = 700;
+    return sticky_error;
+}
 
 int cuModuleLoadData(Module **module, const char *image) {
     MAY_FAIL();

@@ -23,7 +23,10 @@ impl Answer {
     /// `Report::stage` relies on every stage being there, in order.
     fn is_complete(&self) -> bool {
         match self {
-            Self::Report(report) => report.stages.iter().map(|stage| &stage.name).eq(StageName::ALL),
+            Self::Report(report) => {
+                let mut reports = report.parts.iter().map(|part| &part.report).chain([report]);
+                reports.all(|report| report.stages.iter().map(|stage| &stage.name).eq(StageName::ALL))
+            }
             Self::Error(_) => true,
         }
     }

@@ -2,10 +2,13 @@
 
 mod answer;
 mod image;
+mod in_image;
 mod nodes;
 pub(super) mod prefix;
+mod python;
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -14,21 +17,65 @@ pub use answer::Answer;
 pub use image::test_image;
 pub use nodes::{ClusterOutcome, test_nodes};
 
+use python::PythonTest;
+
 use super::Context;
 use super::context::require_installed;
 use super::lock_check::matching_lock;
 use crate::activate::ShellEnvironment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, Reading};
+use crate::model::Capability;
 use crate::prefix::State;
 use crate::project::Advice;
-use crate::smoke::{self, CudaUnderTest, Fixes, GpuStages, Report, StageName, Verdict};
+use crate::smoke::{self, CudaUnderTest, Deadline, Fixes, GpuStages, Report, StageName, Verdict};
 use crate::toolkit::{Layout, WHAT_PREFIX_TAKES, nvcc_release};
 
+#[derive(Clone)]
 pub struct Options {
     /// Run only the stages that need no GPU.
     pub no_gpu: bool,
     pub timeout: Option<Duration>,
+    /// Test this interpreter's frameworks, and not the prefix.
+    pub python: Option<PathBuf>,
+    /// The frameworks to test. Empty for all that are installed.
+    pub frameworks: Vec<String>,
+    /// This cudapin was mounted into someone else's image, and must find what there is to test.
+    pub is_guest: bool,
+}
+
+impl Options {
+    /// The arguments that make another cudapin run the same test, in a container or on a node.
+    fn arguments(&self, context: &Context) -> Result<Vec<OsString>> {
+        let timeout = timeout(context, self.timeout)?.as_secs_f64().to_string();
+        let mut arguments = ["test", "--json", "--timeout", &timeout].map(OsString::from).to_vec();
+        arguments.extend(self.no_gpu.then(|| "--no-gpu".into()));
+        arguments.extend(self.python.iter().flat_map(|python| ["--python".into(), python.into()]));
+        arguments.extend(self.frameworks.iter().flat_map(|name| ["--framework".into(), name.into()]));
+        Ok(arguments)
+    }
+}
+
+/// What the test knows of this machine.
+struct Machine {
+    /// `None` with `--no-gpu`, which leaves the driver alone.
+    reading: Option<Reading>,
+    gpu_stages: GpuStages,
+}
+
+impl Machine {
+    fn examine(context: &Context, options: &Options) -> Result<Self> {
+        if options.no_gpu {
+            return Ok(Self { reading: None, gpu_stages: GpuStages::Skip("--no-gpu was given".to_owned()) });
+        }
+        let probe = host::examine(&context.process)?;
+        Ok(Self { gpu_stages: GpuStages::run_on(&probe), reading: Some(probe.reading) })
+    }
+
+    /// The GPU to compile for when no lock names any.
+    fn newest_gpu(&self) -> Option<Capability> {
+        self.reading.iter().flat_map(|reading| &reading.gpus).filter_map(|gpu| gpu.capability).max()
+    }
 }
 
 #[derive(Serialize)]
@@ -39,7 +86,7 @@ pub struct Outcome {
     pub failure: Option<Error>,
 }
 
-/// Tests the prefix on this machine. It may be any CUDA root, whether or not cudapin installed it.
+/// Tests the prefix, which may be any CUDA root, or a Python's frameworks, on this machine.
 pub fn test(context: &Context, options: &Options) -> Result<Outcome> {
     let report = run_stages(context, options)?;
     context.reporter().warn_all(report.untested_gpus());
@@ -67,28 +114,40 @@ pub(super) fn failed_stage(report: &Report) -> Option<Error> {
     Some(Error::new(ErrorKind::TestFailed, format!("the test failed at {}: {}", stage.name, stage.detail)))
 }
 
+fn framework_without_python() -> Error {
+    Error::usage("--framework needs a Python to test").hint("Add --python, as in `--python .venv/bin/python`.")
+}
+
 fn fixes(advice: &Advice) -> Fixes {
     Fixes { compiler: advice.add_gcc(), machine: advice.add_this_machine(), glibc: advice.add_this_glibc() }
 }
 
 fn run_stages(context: &Context, options: &Options) -> Result<Report> {
     let timeout = timeout(context, options.timeout)?;
+    if options.is_guest || in_image::is_our_image(context) {
+        return in_image::test(context, options, timeout);
+    }
+    let Some(given) = &options.python else {
+        if !options.frameworks.is_empty() {
+            return Err(framework_without_python());
+        }
+        return test_prefix(context, &Machine::examine(context, options)?, timeout);
+    };
+    let interpreter = python::find_interpreter(context, given)?;
+    let environment = python::prefix_environment(context, options)?;
+    let machine = Machine::examine(context, options)?;
+    context.clean_up_on_interrupt();
+    let test = PythonTest { context, options, machine: &machine, deadline: Deadline::after(timeout) };
+    Ok(Report::of_parts(test.of_named(&interpreter, environment.as_ref())?))
+}
+
+fn test_prefix(context: &Context, machine: &Machine, timeout: Duration) -> Result<Report> {
     let project = context.project()?;
     let prefix = context.prefix(&project);
-    let machine = if options.no_gpu { None } else { Some(host::examine(&context.process)?) };
-    let mut gpu_stages = match &machine {
-        Some(machine) => GpuStages::run_on(machine),
-        None => GpuStages::Skip("--no-gpu was given".to_owned()),
-    };
     let advice = context.advice(&project);
-    let machine = machine.map(|probe| probe.reading);
     if prefix.state() == State::Foreign {
-        return smoke::run(
-            &context.process,
-            foreign_root(prefix.path(), machine.as_ref(), &advice)?,
-            gpu_stages,
-            timeout,
-        );
+        let cuda = foreign_root(prefix.path(), machine, &advice)?;
+        return smoke::run(&context.process, cuda, machine.gpu_stages.clone(), timeout);
     }
 
     let installed = require_installed(&context.process, &prefix)?;
@@ -99,21 +158,23 @@ fn run_stages(context: &Context, options: &Options) -> Result<Report> {
             .hint(format!("{}.", advice.load_here(package_set))));
     }
     let locked = matching_lock(context, &project, &installed)?;
-    if let Some(reason) = machine.and_then(|machine| prefix::why_cannot_run(package_set, locked.as_ref(), &machine)) {
+    let mut gpu_stages = machine.gpu_stages.clone();
+    if let Some(reason) =
+        machine.reading.as_ref().and_then(|it| prefix::why_cannot_run(package_set, locked.as_ref(), it))
+    {
         gpu_stages = GpuStages::Fail(format!("{reason}. {}.", advice.add_this_machine()));
     }
     prefix::run(context, &prefix, &installed, locked.as_ref(), &advice, gpu_stages, timeout)
 }
 
 /// A CUDA that something else installed. With no lock to name GPUs, it's tested for this machine's newest.
-fn foreign_root<'a>(root: &'a Path, machine: Option<&Reading>, advice: &Advice) -> Result<CudaUnderTest<'a>> {
+fn foreign_root<'a>(root: &'a Path, machine: &Machine, advice: &Advice) -> Result<CudaUnderTest<'a>> {
     let layout = Layout::of(root);
     let folders = layout.all_folders();
     if folders.is_empty() {
         return Err(Error::invalid_input(format!("{} holds no libcudart, libcublas or libnvrtc", root.display()))
             .hint(WHAT_PREFIX_TAKES));
     }
-    let newest_gpu = machine.iter().flat_map(|machine| &machine.gpus).filter_map(|gpu| gpu.capability).max();
     Ok(CudaUnderTest {
         root,
         environment: ShellEnvironment::of_root(&layout.home, folders.clone())?,
@@ -122,6 +183,6 @@ fn foreign_root<'a>(root: &'a Path, machine: Option<&Reading>, advice: &Advice) 
         fixes: fixes(advice),
         scratch: None,
         packages: None,
-        capabilities: newest_gpu.into_iter().collect(),
+        capabilities: machine.newest_gpu().into_iter().collect(),
     })
 }

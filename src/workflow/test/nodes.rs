@@ -1,12 +1,11 @@
 //! Running the smoke test on each kind of node in a Slurm cluster.
 
-use std::ffi::OsString;
 use std::path::Path;
 
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Answer, Options};
+use super::{Answer, Options, python};
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::prefix::State;
@@ -40,7 +39,7 @@ pub struct NodeResult {
     pub gpus: Vec<GpuResult>,
 }
 
-/// Tests `image` if one is given, and otherwise the prefix.
+/// Tests `image` if one is given, and otherwise what `test` would.
 pub fn test_nodes(
     context: &Context,
     options: &Options,
@@ -51,18 +50,22 @@ pub fn test_nodes(
     let timeout = super::timeout(context, options.timeout)?;
     let prefix = context.prefix(&project);
     let image = image.map(|path| context.process.absolute(path));
+    let mut options = options.clone();
     // Fail now if there is nothing to test, rather than after a wait in the queue.
     if let Some(image) = &image {
         disk::stat(image)?;
+    } else if let Some(python) = &mut options.python {
+        *python = python::find_interpreter(context, python)?;
+    } else if !options.frameworks.is_empty() {
+        return Err(super::framework_without_python());
     } else if prefix.state() != State::Foreign {
         require_installed(&context.process, &prefix)?;
     }
 
-    let mut arguments: Vec<OsString> = vec!["test".into(), "--json".into(), "--project".into(), project.root.into()];
-    arguments.extend(["--timeout".into(), timeout.as_secs_f64().to_string().into()]);
+    let mut arguments = options.arguments(context)?;
+    arguments.extend(["--project".into(), project.root.into()]);
     arguments.extend(context.given.prefix.iter().flat_map(|prefix| ["--prefix".into(), prefix.into()]));
     arguments.extend(image.iter().flat_map(|image| ["--image".into(), image.into()]));
-    arguments.extend(options.no_gpu.then(|| "--no-gpu".into()));
     let time_limit = timeout + cluster::probe_time_limit(context)?;
     let nodes = cluster::run(context, slurm, SCRIPT, arguments, time_limit)?.into_iter().map(node_result).collect_vec();
 

@@ -1,0 +1,1 @@
+"""The plugin that makes a build of JAX a CUDA one."""
