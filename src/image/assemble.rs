@@ -61,7 +61,7 @@ impl Image {
             base: config,
             settings,
             locked: locked.clone(),
-            sbom: super::sbom(locked, base_pin, arch, &packed.summary),
+            sbom: super::sbom::with_packed(locked, base_pin, arch, &packed.summary),
             arch,
             glibc,
             has_cudapin: false,

@@ -94,7 +94,16 @@ struct Licence {
     expression: &'static str,
 }
 
-pub fn sbom(locked: &LockedEnvironment, base_pin: Option<&BasePin>, arch: Arch, packed: &PackedSummary) -> String {
+pub fn sbom(locked: &LockedEnvironment, base_pin: Option<&BasePin>, arch: Arch) -> String {
+    with_packed(locked, base_pin, arch, &PackedSummary::default())
+}
+
+pub fn with_packed(
+    locked: &LockedEnvironment,
+    base_pin: Option<&BasePin>,
+    arch: Arch,
+    packed: &PackedSummary,
+) -> String {
     let package_set = locked.package_set(arch);
     let packages = package_set.packages.iter().chain(base_pin.iter().flat_map(|pin| &pin.packages));
     let mut components: Vec<_> = packages.filter(|package| package.arch == arch).map(library).collect();

@@ -16,5 +16,5 @@ pub fn sbom(context: &Context, arch: Option<Arch>) -> Result<String> {
     if !lock.environment.architectures().contains(&arch) {
         return Err(Error::usage(format!("{} has nothing for {arch}", project.lock_name(&context.process))));
     }
-    Ok(image::sbom(&lock.environment, lock.image.as_ref(), arch, &image::PackedSummary::default()))
+    Ok(image::sbom(&lock.environment, lock.image.as_ref(), arch))
 }
