@@ -12,6 +12,24 @@
 #
 #   cuda       the pattern's group is the CUDA version or major. A pattern with no group marks a build for the CPU.
 #   gpus       the pattern's group lists the GPU code: sm_80 or 80 is a cubin, and compute_80 is PTX
+#
+#   newest_gpu_has_both   the newest GPU in that list has a cubin and PTX, whichever the list says
+#
+# What a build for CUDA needs, under `needs`. Its wheels' own requirements add components and limit their versions.
+#   components          what it loads or runs; a range after a name limits that one to those CUDA releases
+#   met_by              for a component, another that does as well if the environment has it
+#   versions            for ranges of the framework's versions, the add-ons that they were built with
+#   same_series         it needs the CUDA series that it was built for, and not only the major
+#   extension_headers   the libraries whose headers its extensions include
+#   requirements_from   further packages whose requirements count
+#   bundled_in          a folder in site-packages where some builds carry NVIDIA's libraries themselves
+#   incidental          packages that are mostly installed for the CPU, and so don't count beside another framework
+#
+# How it's told where CUDA is, under `variables`.
+#   roots               each variable that it takes for a toolkit's root, with the component that it looks for there. A prefix
+#                       that lacks the component would hide other copies, so the variable is then left alone.
+#   root_flag           a variable, and an option in it that takes the root; it's added if the prefix has `component`
+#   gpus                a variable that lists the GPUs to build extensions for, like 7.0;8.0
 
 - name: torch
   title: PyTorch
@@ -23,6 +41,15 @@
     - {file: torch/lib/libtorch_python.so, pattern: '\x00((?:(?:sm|compute)_\d+[af]? ?)+)\x00'}
     # In 2.8 and 2.9, the list comes straight after other text.
     - {file: torch/lib/libtorch_python.so, pattern: '((?:sm_\d+[af]? )+(?:sm|compute)_\d+[af]?)\x00'}
+  needs:
+    components: [cudart, cublas, nvrtc, curand, cufft, cusparse, cusolver, cupti, cudnn, nccl]
+    versions: {"<2.4": [cudnn=8], ">=2.4": [cudnn=9]}
+    same_series: true
+    extension_headers: [cublas, cusparse, cusolver]
+    bundled_in: torch/lib
+  variables:
+    roots: {CUDA_HOME: nvcc, CUDA_PATH: nvcc}
+    gpus: TORCH_CUDA_ARCH_LIST
 
 - name: jax
   title: JAX
@@ -32,6 +59,14 @@
     # Before the plug-in, and on conda-forge, jaxlib itself is the CUDA build.
     - {in: packages, pattern: '^jaxlib .*cuda(\d\d)'}
     - {in: packages, pattern: '^jaxlib '}
+  # XLA takes only ptxas and libdevice from nvcc, and NVIDIA's wheels have those without it.
+  needs:
+    components: [cudart, cublas, cufft, cusparse, cusolver, cupti, cudnn, nccl, nvcc]
+    met_by: {nvcc: nvvm}
+    versions: {"<0.4.29": [cudnn=8], ">=0.4.29": [cudnn=9]}
+    requirements_from: [jax-cuda*-plugin]
+  variables:
+    roots: {CUDA_ROOT: nvcc}
 
 - name: tensorflow
   title: TensorFlow
@@ -44,6 +79,14 @@
     - {in: requirements, pattern: '^nvidia-cuda-runtime-cu(\d+)'}
   gpus:
     - {file: tensorflow/python/platform/build_info.py, pattern: '''cuda_compute_capabilities'', \[(.*?)\]'}
+    - {file: tensorflow/include/third_party/gpus/cuda/cuda_config.h, pattern: 'TF_CUDA_COMPUTE_CAPABILITIES (.*)'}
+  newest_gpu_has_both: true
+  needs:
+    components: [cudart, cublas, curand, cufft, cusparse, cusolver, cupti, cudnn, nccl, nvcc]
+    met_by: {nvcc: nvvm}
+    versions: {"<2.18": [cudnn=8], ">=2.18": [cudnn=9]}
+  variables:
+    root_flag: {variable: XLA_FLAGS, option: --xla_gpu_cuda_data_dir=, component: nvcc}
 
 - name: cupy
   title: CuPy
@@ -51,12 +94,23 @@
   cuda:
     - {in: packages, pattern: '^cupy-cuda(\d\d)'}
     - {in: requirements, pattern: '^(?:cuda-version|cudatoolkit) [>=]*(\d+)'}
+  needs:
+    components: [cudart, cublas, nvrtc, curand, cufft, cusparse, cusolver, headers]
+    met_by: {headers: cudart}
+  variables:
+    roots: {CUDA_PATH: headers}
 
 - name: numba
   title: numba
   packages: [numba-cuda, numba]
   cuda:
     - {in: packages, pattern: '^cuda-bindings (\d+)'}
+  needs:
+    components: [cudart, nvrtc, nvjitlink >=12, nvvm, headers]
+    met_by: {headers: cudart}
+    incidental: [numba]
+  variables:
+    roots: {CUDA_HOME: nvvm, CUDA_PATH: nvvm}
 
 - name: onnxruntime
   title: ONNX Runtime
@@ -65,3 +119,6 @@
     - {file: onnxruntime/capi/build_and_package_info.py, pattern: '^cuda_version = ["''](\d+\.\d+)'}
     - {in: requirements, pattern: '^(?:cuda-version|cudatoolkit) [>=]*(\d+)'}
     - {file: onnxruntime/capi/build_and_package_info.py, pattern: '^package_name = ["'']onnxruntime["'']'}
+  needs:
+    components: [cudart, cublas, nvrtc, curand, cufft, cudnn]
+    versions: {"<1.19": [cudnn=8], ">=1.19": [cudnn=9]}

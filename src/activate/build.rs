@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::{SearchPath, ShellEnvironment, earlier, needs_no_quotes, quote};
+use super::{ROOT_VARIABLES, SearchPath, ShellEnvironment, earlier, needs_no_quotes, python, quote};
 use crate::catalog::HARDWARE;
 use crate::host::compiler::{self, GccChoice};
 use crate::model::{Arch, Capability, Component, CudaVersion, Gpu, PackageSet};
@@ -32,6 +32,14 @@ pub(super) fn cargo_linker_variable(arch: Arch) -> &'static str {
         Arch::X86_64 => "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER",
         Arch::Aarch64 => "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
     }
+}
+
+/// A lock may tolerate a display card that its release has dropped, and nvcc would refuse to compile for that.
+pub(super) fn supported_gpus(cuda: CudaVersion, gpus: &[Capability]) -> Vec<Capability> {
+    let is_supported = |capability: &Capability| {
+        resolve::gpu_obstacle(cuda, &Gpu { name: None, capability: Some(*capability) }).is_none()
+    };
+    gpus.iter().copied().filter(is_supported).collect()
 }
 
 /// A warning if `root` has a character that breaks build tools. cudapin can quote any path, but they don't.
@@ -87,12 +95,7 @@ impl ShellEnvironment {
         if let Some(CudaVersion { major, minor }) = HARDWARE.cudarc_version(cuda) {
             self.set("CUDARC_CUDA_VERSION", format!("{major}0{minor}0"));
         }
-        // A lock may tolerate a display card that its release has dropped, and nvcc would refuse to compile for that.
-        let is_supported = |capability: &&Capability| {
-            let gpu = Gpu { name: None, capability: Some(**capability) };
-            resolve::gpu_obstacle(cuda, &gpu).is_none()
-        };
-        let gpus = gpus.iter().filter(is_supported).collect_vec();
+        let gpus = supported_gpus(cuda, gpus);
         if let Some(lowest) = gpus.first() {
             // candle accepts only one capability. PTX for the lowest also runs on the newer GPUs.
             self.set("CUDA_COMPUTE_CAP", lowest.number().to_string());
@@ -167,7 +170,12 @@ impl ShellEnvironment {
     pub fn overridden(&self, process: &Process) -> Vec<String> {
         let process = &earlier::undone(process);
         let users_often_set = ["CUDAARCHS", "CUDA_COMPUTE_CAP", "CUDAHOSTCXX", "CC", "CXX"];
-        let values = self.values.iter().filter(|(name, _)| users_often_set.contains(name));
+        // Only a variable that the user has set is looked up, so that most starts don't read the frameworks' manifest.
+        let is_often_set = |name: &str| {
+            users_often_set.contains(&name)
+                || (!ROOT_VARIABLES.contains(&name) && python::value_variables().any(|other| other == name))
+        };
+        let values = self.values.iter().filter(|(name, _)| process.raw(name).is_some() && is_often_set(name));
         let overridden = values.filter_map(|(name, new)| {
             let old = process.raw(name)?;
             // `CC=gcc` and the full path of that gcc are the same compiler.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::{LIBRARY_PATH, ShellEnvironment, build};
+use super::{LIBRARY_PATH, ROOT_VARIABLES, ShellEnvironment, build, python};
 use crate::model::Component;
 use crate::process::Process;
 
@@ -21,10 +21,16 @@ pub const PREFIX_KEY: &str = "prefix";
 /// A new value for each variable. `None` unsets it.
 pub type Changes = BTreeMap<String, Option<OsString>>;
 
-/// The variables that only some environments set outright.
+/// The variables that an environment may set outright.
 pub fn value_variables() -> Vec<&'static str> {
     let in_manifest = Component::all().flat_map(|component| component.definition().variables.keys());
-    in_manifest.map(String::as_str).chain(build::computed_variables()).sorted().dedup().collect()
+    let others = build::computed_variables().chain(ROOT_VARIABLES).chain(python::value_variables());
+    in_manifest.map(String::as_str).chain(others).sorted().dedup().collect()
+}
+
+/// The variables that an environment may append a flag to.
+pub fn flag_variables() -> Vec<&'static str> {
+    build::FLAG_VARIABLES.into_iter().chain(python::flag_variables()).unique().collect()
 }
 
 pub fn path_variables() -> Vec<&'static str> {
@@ -47,7 +53,7 @@ pub fn undo(process: &Process) -> Changes {
         }
         put(&saved, OsString::new());
     }
-    for name in build::FLAG_VARIABLES {
+    for name in flag_variables() {
         let flags = format!(" {} ", process.text(name).unwrap_or_default());
         if let Some((before, after)) = recorded(name).and_then(|flag| flags.split_once(&format!(" {flag} "))) {
             put(name, format!("{before} {after}").trim().into());
@@ -74,22 +80,16 @@ pub fn undone(process: &Process) -> Process {
 }
 
 impl ShellEnvironment {
-    /// Those of this environment's values that a later one may have to put back.
-    pub(super) fn undoable_values(&self) -> Vec<&(&'static str, OsString)> {
-        let names = value_variables();
-        self.values.iter().filter(|(name, _)| names.contains(name)).collect()
-    }
-
     /// The value of [`RECORD`]. An image has none, because its environment is never replaced.
     pub(super) fn record(&self) -> Option<String> {
         if self.is_image {
             return None;
         }
-        // A toolkit's entries are listed one by one, because under its root lie folders that the user had on the paths.
+        // Other entries are listed one by one, because beside them lie folders that the user had on the paths.
         let prefix = self.prefix.iter().map(|path| format!("{PREFIX_KEY}={}:", path.display()));
-        let values = self.undoable_values().into_iter().map(|(name, value)| format!("{name}={}:", value.display()));
+        let values = self.values.iter().map(|(name, value)| format!("{name}={}:", value.display()));
         let flags = self.flags.iter().map(|(name, flag)| format!("{name}={flag}:"));
-        let entries = self.toolkit_entries.iter().map(|(name, entry)| format!("{name}={}:", entry.display()));
+        let entries = self.outside_entries.iter().map(|(name, entry)| format!("{name}={}:", entry.display()));
         Some(format!(":{}", prefix.chain(values).chain(flags).chain(entries).join("")))
     }
 
@@ -110,7 +110,7 @@ impl ShellEnvironment {
             };
         }
         let before = undone(process);
-        let overridden = self.undoable_values().into_iter().filter_map(|(name, _)| Some((name, before.raw(name)?)));
+        let overridden = self.values.iter().filter_map(|(name, _)| Some((name, before.raw(name)?)));
         command.envs(overridden.map(|(name, value)| (format!("{SAVED}{name}"), value))).envs(self.apply(process));
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::earlier::{self, PREFIX_KEY, RECORD, SAVED};
-use super::{LIBRARY_PATH, SearchPath, ShellEnvironment, build};
+use super::{LIBRARY_PATH, SearchPath, ShellEnvironment};
 
 fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
@@ -35,9 +35,9 @@ pub fn fish(environment: &ShellEnvironment) -> String {
 /// Does what [`earlier::undo`] does, then saves the user's values that `environment` is about to override.
 fn undo_earlier(environment: &ShellEnvironment) -> String {
     let values = earlier::value_variables().join(" ");
-    let flags = build::FLAG_VARIABLES.join(" ");
+    let flags = earlier::flag_variables().join(" ");
     let paths = earlier::path_variables().join(" ");
-    let save = environment.undoable_values().into_iter().map(|(name, _)| name);
+    let save = environment.values.iter().map(|(name, _)| name);
     let save = save.map(|name| format!("\ntest -z \"${name}\"; or set -gx {SAVED}{name} ${name};")).join("");
     format!(
         r#"if test -n "${RECORD}";

@@ -11,6 +11,7 @@ mod fish;
 mod headers;
 mod modulefile;
 mod posix;
+mod python;
 mod toolkit;
 mod warnings;
 
@@ -97,8 +98,8 @@ pub struct ShellEnvironment {
     root: PathBuf,
     /// The root, if it's a prefix of cudapin's on this machine.
     prefix: Option<PathBuf>,
-    /// What a toolkit puts on each search path, for a later environment to remove.
-    toolkit_entries: Vec<(&'static str, PathBuf)>,
+    /// What a toolkit or a Python environment puts on each search path, for a later environment to remove.
+    outside_entries: Vec<(&'static str, PathBuf)>,
     is_image: bool,
     /// Variables that are set outright.
     values: Vec<(&'static str, OsString)>,
@@ -165,7 +166,7 @@ impl ShellEnvironment {
         Self {
             root: root.to_owned(),
             prefix: None,
-            toolkit_entries: Vec::new(),
+            outside_entries: Vec::new(),
             is_image: false,
             values: ROOT_VARIABLES.map(|name| (name, root.into())).into(),
             paths: vec![SearchPath { name: LIBRARY_PATH, first, last, replaces: None }],
@@ -184,6 +185,11 @@ impl ShellEnvironment {
     /// The variables that are set outright, with the record that lets a later environment undo this one.
     fn assignments(&self) -> impl Iterator<Item = (&'static str, OsString)> {
         self.values.iter().cloned().chain(self.record().map(|record| (earlier::RECORD, record.into())))
+    }
+
+    /// The root, and the folders outside it that go on a search path.
+    pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.root).chain(self.outside_entries.iter().map(|(_, folder)| folder))
     }
 
     fn library_path(&mut self) -> &mut SearchPath {
@@ -241,11 +247,12 @@ impl ShellEnvironment {
         self.assignments().chain(paths).chain(flags).collect()
     }
 
-    /// Fails if a variable's value, or the forward driver's check command, contains any of `characters`, which `format`
-    /// can't escape. Search paths need no check of their own, because they lie under the root, which is such a value.
+    /// Fails if a variable's value, a folder, or the forward driver's check command contains any of `characters`, which
+    /// `format` can't escape.
     fn check_expressible(&self, format: &str, characters: &[&str]) -> Result<()> {
         let values = self.values.iter().map(|(_, value)| value.to_string_lossy().into_owned());
-        let mut texts = values.chain(self.forward.iter().flat_map(ForwardDriver::check_command));
+        let folders = self.folders().map(|folder| folder.to_string_lossy().into_owned());
+        let mut texts = values.chain(folders).chain(self.forward.iter().flat_map(ForwardDriver::check_command));
         texts.try_for_each(|text| check_text(&text, format, characters))
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::earlier::{self, PREFIX_KEY, RECORD, SAVED};
-use super::{ForwardDriver, LIBRARY_PATH, SearchPath, ShellEnvironment, build, join_paths};
+use super::{ForwardDriver, LIBRARY_PATH, SearchPath, ShellEnvironment, join_paths};
 
 /// Writes a single quote as `"'"` rather than `\'`, because Apptainer's built-in shell keeps that backslash in an
 /// `export`.
@@ -49,13 +49,13 @@ pub fn posix(environment: &ShellEnvironment) -> String {
 /// Does what [`earlier::undo`] does, then saves the user's values that `environment` is about to override.
 pub(super) fn undo_earlier(environment: &ShellEnvironment) -> String {
     let values = earlier::value_variables().join(" ");
-    let flags = build::FLAG_VARIABLES.join(" ");
+    let flags = earlier::flag_variables().join(" ");
     let paths = earlier::path_variables().join(" ");
     let read = r#"eval "_cudapin_old=\${$_cudapin_name-}";"#;
     let recorded =
         |key: &str| format!(r#"_cudapin_item="${{{RECORD}#*:{key}=}}"; _cudapin_item="${{_cudapin_item%%:*}}";"#);
     let (flag, prefix) = (recorded("$_cudapin_name"), recorded(PREFIX_KEY));
-    let save = environment.undoable_values().into_iter().map(|(name, _)| name);
+    let save = environment.values.iter().map(|(name, _)| name);
     let save = save.map(|name| format!("\n_cudapin_put {SAVED}{name} \"${{{name}-}}\";")).join("");
     // An absent key leaves `_cudapin_item` empty, because the record starts with a colon.
     format!(

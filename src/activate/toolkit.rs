@@ -51,7 +51,7 @@ impl ShellEnvironment {
         // The `bin` of a conda environment has the user's other programs, so it stays when another CUDA is loaded.
         let has_other_programs = layout.home.join("conda-meta").is_dir();
         let removable = environment.paths.iter().filter(|path| path.name != "PATH" || !has_other_programs);
-        environment.toolkit_entries =
+        environment.outside_entries =
             removable.flat_map(|path| path.first.iter().map(|entry| (path.name, entry.clone()))).collect();
         Ok(environment)
     }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use super::framework_needs::{Needs, Variables};
 use crate::util::text;
 
 static FRAMEWORKS: LazyLock<Vec<Framework>> = LazyLock::new(|| {
@@ -20,6 +21,11 @@ pub struct Framework {
     pub cuda: Vec<Clue>,
     #[serde(default)]
     pub gpus: Vec<Clue>,
+    #[serde(default)]
+    pub newest_gpu_has_both: bool,
+    pub needs: Needs,
+    #[serde(default)]
+    pub variables: Variables,
 }
 
 /// Where an installed build states one fact about itself.
@@ -48,6 +54,10 @@ pub enum Listing {
 impl Framework {
     pub fn all() -> &'static [Self] {
         &FRAMEWORKS
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        Self::all().iter().find(|framework| framework.name == name)
     }
 
     /// `package` is a normalised name.

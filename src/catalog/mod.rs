@@ -4,6 +4,7 @@ mod baseline;
 mod cards;
 mod crates;
 mod framework_builds;
+mod framework_needs;
 mod framework_spec;
 mod frameworks;
 mod hardware;

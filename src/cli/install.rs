@@ -76,6 +76,7 @@ pub fn step_printer(
         let prefix = context.process.show(&outcome.prefix);
         match step {
             Step::Locked => lock_summary::announce(terminal, &outcome.lock),
+            Step::Planned if outcome.lock.packages.is_empty() => Ok(()),
             Step::Planned => {
                 let changes = describe_prefix_changes(outcome, &prefix, dry_run);
                 terminal.info(changes.into_iter().chain([describe_cost(&outcome.cost, &prefix)]).join("\n"))
@@ -126,6 +127,9 @@ fn describe_change(outcome: &Outcome, prefix: &str, dry_run: bool) -> String {
     let files = files.iter().filter(|(_, is_changed)| *is_changed).map(|(name, _)| name).join(" and ");
     let written = |verb: &str| if files.is_empty() { String::new() } else { format!("{verb} {files}") };
     match outcome.change {
+        Change::Installed if outcome.lock.packages.is_empty() => {
+            format!("Made an empty {prefix}{}", written(", wrote"))
+        }
         Change::Installed => format!("Installed {prefix}{}", written(", wrote")),
         Change::WouldInstall => format!("Would install {prefix}{}. Nothing was changed.", written(" and write")),
         Change::UpToDate if dry_run => format!("{prefix} is up to date{}", written(", would write")),

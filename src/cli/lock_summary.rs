@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::{Terminal, changes};
 use crate::error::Result;
 use crate::inspect::{FileNeed, Linkage};
-use crate::model::{Package, PackageSet};
+use crate::model::{Consumer, Package, PackageSet};
 use crate::project::LOCK_FILE;
 use crate::util::text;
 use crate::workflow::LockSummary;
@@ -26,7 +26,22 @@ pub fn describe(lock: &LockSummary) -> String {
     let components = lock.package_sets.iter().map(|package_set| describe_components(lock, package_set));
     // For a first lock, the lines above already say it all.
     let changes = if lock.changes.is_from_nothing() { None } else { changes::describe(LOCK_FILE, &lock.changes) };
-    targets.chain(files).chain([release]).chain(components).chain(changes).join("\n")
+    targets
+        .chain(files)
+        .chain(lock.python.iter().filter_map(describe_python))
+        .chain([release])
+        .chain(components)
+        .chain(changes)
+        .join("\n")
+}
+
+fn describe_python(consumer: &Consumer) -> Option<String> {
+    let python = consumer.python.as_ref()?;
+    let frameworks = consumer.has_frameworks().then(|| format!("has {}", python.describe_frameworks()));
+    let supplies = (!python.supplies.is_empty())
+        .then(|| format!("supplies\n  {}", in_lines(python.describe_supplies()).join("\n  ")));
+    let clauses = frameworks.into_iter().chain(supplies).join(", and ");
+    (!clauses.is_empty()).then(|| format!("{} {clauses}", consumer.location()))
 }
 
 fn describe_file(file: &str, needs: &[FileNeed]) -> String {
@@ -53,6 +68,10 @@ pub fn in_lines(components: impl Iterator<Item = String>) -> Vec<String> {
 
 fn describe_components(lock: &LockSummary, package_set: &PackageSet) -> String {
     let arch = package_set.arch();
+    if package_set.packages.is_empty() {
+        let suppliers = lock.python.iter().map(Consumer::location).join(" and ");
+        return format!("  Nothing to install: {suppliers} supplies all that is needed");
+    }
     let shown = lock.packages.iter().filter(|package| package.arch == arch && package.component.is_shown());
     let names = shown.map(|package| format!("{} {}", package.component, package.version)).unique();
     let components = in_lines(names).join("\n  ");

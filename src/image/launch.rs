@@ -84,13 +84,11 @@ impl Image {
 
     fn environment(&self, driver_folders: &[&str]) -> ShellEnvironment {
         let cudapin = self.has_cudapin.then_some(Path::new(CUDAPIN));
-        ShellEnvironment::in_image(
-            Path::new(PREFIX),
-            &self.locked.package_set(self.arch),
-            &self.locked.capabilities(self.arch),
-            driver_folders,
-            cudapin,
-        )
+        let (package_set, gpus) = (self.locked.package_set(self.arch), self.locked.capabilities(self.arch));
+        let mut environment =
+            ShellEnvironment::in_image(Path::new(PREFIX), &package_set, &gpus, driver_folders, cudapin);
+        environment.add_framework_variables(&self.locked.request, &package_set, &gpus);
+        environment
     }
 
     /// The user's search paths are set first, so that ours are prepended to them. Their other variables override ours.

@@ -121,6 +121,11 @@ pub fn needs_of_built_programs(process: &Process, tree: &Path) -> Result<Vec<Fil
     Ok(scan_files(process, source_tree::built_programs(tree))?.0)
 }
 
+/// Scans every file of a folder. None of them need use CUDA.
+pub fn needs_under(process: &Process, folder: &Path) -> Result<Vec<FileNeed>> {
+    Ok(scan_files(process, files_under(folder))?.0)
+}
+
 /// Scans every file of a folder, or one file and the libraries that it loads.
 pub fn file_needs(process: &Process, path: &Path) -> Result<Vec<FileNeed>> {
     let files = if path.is_dir() { files_under(path) } else { file_and_dependencies(process, path)? };

@@ -68,8 +68,8 @@ pub fn can_parse_image(pin: &BasePin) -> bool {
 }
 
 pub fn can_parse_consumer(consumer: &Consumer) -> bool {
-    let Consumer { components, tree, static_libraries: _, name: _, ptx: _, note: _ } = consumer;
-    tree.is_none() && components.keys().copied().all(can_request)
+    let Consumer { components, tree, python, static_libraries: _, name: _, ptx: _, note: _ } = consumer;
+    tree.is_none() && python.is_none() && components.keys().copied().all(can_request)
 }
 
 fn can_parse_package(package: &Package) -> bool {

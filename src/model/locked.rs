@@ -95,7 +95,15 @@ impl LockedEnvironment {
 
     /// The archives to install.
     pub fn package_set(&self, arch: Arch) -> PackageSet {
-        PackageSet::new(self.cuda, self.packages.iter().filter(|package| package.arch == arch))
+        let mut set = PackageSet::new(self.cuda, self.packages.iter().filter(|package| package.arch == arch));
+        set.arch = set.packages.is_empty().then_some(arch);
+        if set.has_headers() {
+            let supplies = self.request.python_consumers().flat_map(|(_, python)| &python.supplies);
+            let only_supplied = supplies.filter(|(component, _)| !set.has(**component));
+            let sonames = only_supplied.flat_map(|(component, version)| component.sonames(version.as_ref(), self.cuda));
+            set.supplied_sonames = sonames.unique().collect();
+        }
+        set
     }
 
     /// What `install` puts in a prefix on this machine.

@@ -9,7 +9,14 @@ use super::{Arch, Changes, Component, Package, ReleaseVersion, format_1};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PackageSet {
     pub cuda: ReleaseVersion,
+    /// Empty when a Python environment has all that is needed.
     pub packages: Vec<Package>,
+    /// Set only when there are no packages to tell it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arch: Option<Arch>,
+    /// The sonames of the libraries that builds take from a Python environment. Each gets a name for the linker.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub supplied_sonames: Vec<String>,
 }
 
 impl PackageSet {
@@ -22,12 +29,13 @@ impl PackageSet {
                 if sharing.clone().all(format_1::knows_component) { Vec::new() } else { sharing.skip(1).collect() };
             Package { also, ..first.clone() }
         };
-        Self { cuda, packages: packages.clone().unique_by(|package| package.sha256).map(with_sharers).collect() }
+        let packages = packages.clone().unique_by(|package| package.sha256).map(with_sharers).collect();
+        Self { cuda, packages, arch: None, supplied_sonames: Vec::new() }
     }
 
-    /// A set is never empty, and all its packages have the same architecture.
+    /// All its packages have the same architecture.
     pub fn arch(&self) -> Arch {
-        self.packages[0].arch
+        self.arch.unwrap_or_else(|| self.packages[0].arch)
     }
 
     pub fn components(&self) -> impl Iterator<Item = Component> {
@@ -40,6 +48,11 @@ impl PackageSet {
 
     pub fn has(&self, component: Component) -> bool {
         self.packages.iter().any(|package| package.holds(component))
+    }
+
+    /// Like `has`, and also true of a component that comes in another's archive, as nvvm does in nvcc's.
+    pub fn provides(&self, component: Component) -> bool {
+        self.has(component) || self.hides(component) || (component == Component::NVVM && self.has(Component::NVCC))
     }
 
     /// What installing this set changes in a prefix that holds `installed`.

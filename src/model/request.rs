@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Component, ComponentSpec, CudaRange, Kind, ReleaseVersion, Source, Version, VersionRange, named_enum};
+use super::{
+    Component, ComponentSpec, CudaRange, Kind, PythonRecord, ReleaseVersion, Source, Version, VersionRange, named_enum,
+};
 
 named_enum!(Prefer, "preference", {
     Newest = "newest",
@@ -56,9 +58,30 @@ pub struct Consumer {
     /// If it needs `static`, the libraries whose static forms it links to. An empty set means all.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub static_libraries: BTreeSet<Component>,
+    /// Set only for a Python environment or a file of pins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python: Option<PythonRecord>,
     /// A preset's warning for the user. It isn't written to the lock.
     #[serde(default, skip_serializing)]
     pub note: Option<String>,
+}
+
+impl Consumer {
+    /// Its name, or for a Python environment the path to it, which may lead out of the project.
+    pub fn location(&self) -> &str {
+        self.python.as_ref().and_then(|python| python.path.as_deref()).unwrap_or(&self.name)
+    }
+
+    /// Whether this version of the component will do for it.
+    pub fn accepts(&self, component: Component, version: &Version) -> bool {
+        let majors = self.components.get(&component).filter(|majors| !majors.is_empty());
+        majors.is_none_or(|majors| majors.contains(&version.major()))
+            && self.python.iter().filter_map(|python| python.versions.get(&component)).all(|it| it.contains(version))
+    }
+
+    pub fn has_frameworks(&self) -> bool {
+        self.python.as_ref().is_some_and(|python| !python.frameworks.is_empty())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,14 +128,53 @@ impl Request {
 
     /// The same as `requested`, for a lock whose format has its own defaults.
     pub fn requested_with_defaults(&self, defaults: &[Component]) -> BTreeSet<Component> {
+        // The defaults are a guess at what a program needs, and a framework's needs are known.
+        let is_only_for_frameworks = !self.consumers.is_empty() && self.consumers.iter().all(Consumer::has_frameworks);
+        let defaults = if is_only_for_frameworks { &[] } else { defaults };
         let consumed = self.consumers.iter().flat_map(|consumer| consumer.components.keys());
         let all = defaults.iter().chain(consumed).chain(&self.with);
         all.filter(|component| !self.without.contains(component)).copied().collect()
     }
 
-    /// The requested components and their dependencies in a release.
+    /// What to install: the requested components and their dependencies in a release, less those that are supplied.
     pub fn components(&self, cuda: ReleaseVersion) -> BTreeSet<Component> {
-        self.requested().into_iter().flat_map(|component| self.needed_for(component, cuda)).collect()
+        self.requested().into_iter().flat_map(|component| self.to_install_for(component, cuda)).collect()
+    }
+
+    /// The same as `needed_for`, less what a Python environment supplies. A build tool gets all of its own dependencies,
+    /// because it looks for them beside itself.
+    pub fn to_install_for(&self, component: Component, cuda: ReleaseVersion) -> BTreeSet<Component> {
+        let mut needed = self.needed_for(component, cuda);
+        let build_tools = needed.iter().filter(|it| it.definition().build_only);
+        let of_build_tools: BTreeSet<_> = build_tools.flat_map(|tool| tool.with_dependencies(Some(cuda))).collect();
+        needed.retain(|it| of_build_tools.contains(it) || !self.is_supplied(*it));
+        needed
+    }
+
+    /// The consumers that are Python environments or files of pins.
+    pub fn python_consumers(&self) -> impl Iterator<Item = (&Consumer, &PythonRecord)> + Clone {
+        self.consumers.iter().filter_map(|consumer| Some((consumer, consumer.python.as_ref()?)))
+    }
+
+    /// Whether a Python environment has the component, in a form that serves the rest of the request too.
+    pub fn is_supplied(&self, component: Component) -> bool {
+        self.python_consumers().any(|(supplier, python)| {
+            let Some(version) = python.supplies.get(&component) else { return false };
+            // A version that is too old for the environment's own framework gets a warning, and never a second copy.
+            let others = || self.consumers.iter().filter(|other| other.name != supplier.name);
+            let suits = |version| self.accepts(component, version) && others().all(|it| it.accepts(component, version));
+            let lacks_headers = python.without_headers.contains(&component) && self.builds_with(component);
+            version.as_ref().is_none_or(suits) && !lacks_headers
+        })
+    }
+
+    /// Whether the user means to compile code that includes this library's headers.
+    fn builds_with(&self, library: Component) -> bool {
+        let others = self.consumers.iter().filter(|consumer| consumer.python.is_none());
+        let asked = self.with.iter().chain(others.flat_map(|consumer| consumer.components.keys()));
+        let asked: BTreeSet<_> = asked.flat_map(|component| component.with_dependencies(None)).collect();
+        let is_for_extensions = self.python_consumers().any(|(_, python)| python.extension_headers.contains(&library));
+        asked.contains(&Component::HEADERS) && (asked.contains(&library) || is_for_extensions)
     }
 
     /// One component with its dependencies, and their static forms if the request asks for those.
@@ -139,7 +201,10 @@ impl Request {
     /// that it names, and those that need them.
     pub fn optional_components(&self, cuda: ReleaseVersion) -> Vec<Component> {
         let required = self.components(cuda);
-        let wanted = required.iter().flat_map(|component| component.optional_dependencies(cuda));
+        let wanted = required.iter().flat_map(|component| {
+            let is_build_tool = component.definition().build_only;
+            component.optional_dependencies(cuda).filter(move |it| is_build_tool || !self.is_supplied(*it))
+        });
         let is_allowed = |component: &Component| self.needed_for(*component, cuda).is_disjoint(&self.without);
         wanted.filter(|component| !required.contains(component)).filter(is_allowed).unique().collect()
     }

@@ -64,6 +64,7 @@ impl Generated {
             }
             this.symlink(&format!("{SONAME_STUBS}/libnvidia-ml.so.1"), "../../stubs/libnvidia-ml.so");
         }
+        this.add_linker_scripts(package_set);
         this.add_components_links(package_set, entries);
         if package_set.has(Component::NVCC) {
             this.file("bin/nvcc.profile", [NVCC_PROFILE, if has_cccl_folder { CCCL_INCLUDES } else { "" }].concat());
@@ -84,6 +85,17 @@ impl Generated {
 
     fn symlink(&mut self, path: &str, target: &str) {
         self.links.insert(path.to_owned(), target.to_owned());
+    }
+
+    /// NVIDIA's wheels have `libcublas.so.12` and no `libcublas.so`, so `-lcublas` wouldn't find them. A linker script of
+    /// that name sends the linker to the soname on `LIBRARY_PATH`, and so doesn't depend on where the environment is.
+    fn add_linker_scripts(&mut self, package_set: &PackageSet) {
+        for soname in &package_set.supplied_sonames {
+            if let Some((library, _)) = soname.split_once(".so") {
+                let script = format!("/* Written by cudapin. The Python environment has it. */\nINPUT(-l:{soname})\n");
+                self.file(&format!("lib/stubs/{library}.so"), script);
+            }
+        }
     }
 
     /// The `links` of the manifest.

@@ -29,7 +29,9 @@ impl PackageSet {
     pub fn id(&self) -> String {
         let keys = self.packages.iter().map(store::key).join(" ");
         let launcher = if self.has_nvcc_launcher() { launcher::SCRIPT } else { "" };
-        format!("{}-{}", self.cuda, Sha256::of(format!("{REVISION} {keys}{launcher}")).short())
+        let arch = self.arch.iter().join("");
+        let sonames = self.supplied_sonames.join(" ");
+        format!("{}-{}", self.cuda, Sha256::of(format!("{REVISION} {keys}{launcher}{arch}{sonames}")).short())
     }
 
     /// Whether both give the same files.
@@ -102,9 +104,10 @@ impl Manifest {
             )
             .hint("Upgrade cudapin. The prefix was left as it is."));
         }
+        let has_arch = |set: &PackageSet| set.arch.is_some() || !set.packages.is_empty();
         Ok(serde_json::from_slice::<Self>(&bytes)
             .ok()
-            .filter(|manifest| manifest.contents.stays_inside() && !manifest.package_set.packages.is_empty()))
+            .filter(|manifest| manifest.contents.stays_inside() && has_arch(&manifest.package_set)))
     }
 
     /// The hashes of a generation's archives, even if a newer cudapin installed it.

@@ -35,6 +35,7 @@ pub const MARKER: &str = ".cudapin-prefix";
 const GENERATIONS: &str = "generations";
 const CURRENT: &str = "current";
 const LEASE: &str = ".cudapin-lease";
+const PYTHON_SURVEYS: &str = ".cudapin-python";
 /// Where files that cudapin didn't make go when they are in the way. They are never deleted.
 const SET_ASIDE: &str = "set-aside";
 
@@ -71,15 +72,23 @@ impl Prefix {
         &self.path
     }
 
+    /// The file that caches what the lock's Python environments hold.
+    pub fn python_surveys(&self) -> PathBuf {
+        self.path.join(PYTHON_SURVEYS)
+    }
+
     pub fn state(&self) -> State {
         let purged = |name: &std::ffi::OsString| name == GENERATIONS && disk::walk(&self.path.join(name)).is_empty();
         // List the folder before checking for the marker. A concurrent install writes the marker before any other file,
         // so in this order its files are never mistaken for someone else's.
         let is_empty = std::fs::read_dir(&self.path).map(|entries| {
-            entries
-                .flatten()
-                .map(|entry| entry.file_name())
-                .all(|name| purged(&name) || name == LEASE || name == "lost+found" || Scratch::is_scratch(&name))
+            entries.flatten().map(|entry| entry.file_name()).all(|name| {
+                purged(&name)
+                    || name == LEASE
+                    || name == PYTHON_SURVEYS
+                    || name == "lost+found"
+                    || Scratch::is_scratch(&name)
+            })
         });
         match is_empty {
             // Clusters purge old files from scratch storage. That deletes the marker, and may leave symlinks or

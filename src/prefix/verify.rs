@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::manifest::{MANIFEST, Manifest};
-use super::{CURRENT, GENERATIONS, Installed, LEASE, MARKER, Prefix, SET_ASIDE};
+use super::{CURRENT, GENERATIONS, Installed, LEASE, MARKER, PYTHON_SURVEYS, Prefix, SET_ASIDE};
 use crate::disk::{self, Scratch};
 use crate::error::Result;
 use crate::store::{CheckDepth, Contents, Fault, check_symlink, is_executable};
@@ -56,9 +56,11 @@ impl Prefix {
     }
 
     fn top_level_extras(&self, manifest: &Manifest) -> Vec<std::path::PathBuf> {
-        let ours =
-            [&[MARKER, LEASE, GENERATIONS, CURRENT, SET_ASIDE, ".gitignore", "lost+found"][..], &manifest.top_level()]
-                .concat();
+        let ours = [
+            &[MARKER, LEASE, GENERATIONS, CURRENT, SET_ASIDE, PYTHON_SURVEYS, ".gitignore", "lost+found"][..],
+            &manifest.top_level(),
+        ]
+        .concat();
         let names = disk::names_in(&self.path)
             .into_iter()
             .filter(|name| !is_temporary(name) && !ours.iter().any(|ours| name == ours));

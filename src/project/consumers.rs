@@ -4,12 +4,14 @@ use std::path::Path;
 
 use itertools::Itertools;
 
+use super::python::check_supplies_agree;
 use super::source_tree::SourceTree;
 use super::{LOCK_FILE, SettingSources};
 use crate::catalog::{PRESETS, preset};
 use crate::error::{Error, Result};
 use crate::inspect::{self, FileNeed};
 use crate::model::{Component, Consumer, Request, format_1};
+use crate::python::Environment;
 use crate::util::text;
 
 /// One value of `--for`.
@@ -22,6 +24,8 @@ enum Entry {
         needs: Vec<FileNeed>,
     },
     Tree(SourceTree),
+    /// A Python environment. Its files are scanned only if it has no framework.
+    Python(Consumer, Vec<FileNeed>),
 }
 
 impl SettingSources<'_> {
@@ -32,7 +36,7 @@ impl SettingSources<'_> {
         let (values, base) = match configured {
             _ if !self.overrides.consumers.is_empty() => (&self.overrides.consumers, &self.process.cwd),
             Some(list) => (&list.0, &self.project.root),
-            None => return Ok(Vec::new()),
+            None => return self.review_locked_environments(request).map(|()| Vec::new()),
         };
         let values = values.iter().flat_map(|value| split_presets(value));
         // `--for none` is how users remove the lock's consumers.
@@ -50,6 +54,10 @@ impl SettingSources<'_> {
         for entry in entries {
             match entry {
                 Entry::Known(consumer) => consumers.push(consumer),
+                Entry::Python(consumer, needs) => {
+                    consumers.push(consumer);
+                    file_needs.extend(needs);
+                }
                 Entry::Tree(tree) => {
                     consumers.push(tree.consumer);
                     file_needs.extend(tree.needs);
@@ -64,6 +72,7 @@ impl SettingSources<'_> {
         }
         consumers.sort_by(|a, b| a.name.cmp(&b.name));
         request.consumers = consumers.into_iter().unique().collect();
+        check_supplies_agree(request)?;
         self.mention_optional(&optional, request);
         Ok(file_needs)
     }
@@ -79,6 +88,20 @@ impl SettingSources<'_> {
         }
         let path = self.process.resolve(base, Path::new(value));
         let name = inspect::name_of(&path, &self.project.root);
+        if let Some(environment) =
+            Environment::at(&path).filter(|_| !value.is_empty() && !inspect::is_source_tree(&path))
+        {
+            if let Some((consumer, needs)) = self.read_environment(&environment, &name)? {
+                return Ok(Entry::Python(consumer, needs));
+            }
+            // Other packages may use CUDA, and those of an interpreter are in its environment.
+            let folder = if path.is_dir() { &path } else { &environment.root };
+            let needs = inspect::file_needs(self.process, folder);
+            if needs.is_err() {
+                self.check_not_for_cpu(&environment)?;
+            }
+            return Ok(Entry::Scanned { name, needs: needs? });
+        }
         if path.exists() && !value.is_empty() {
             return Ok(match self.read_source_tree(&path, &name)? {
                 Some(tree) => Entry::Tree(tree),
@@ -87,8 +110,9 @@ impl SettingSources<'_> {
         }
         // A program that the lock has may not be built on this machine, and `--for` must still be able to repeat its name.
         // In a flag, any other missing path is a mistake.
-        if (self.overrides.consumers.is_empty() || path == self.project.root.join(&name))
-            && let Some(locked) = self.locked_consumer(&name)
+        if let Some(locked) = self.locked_consumer(&name)
+            && (self.overrides.consumers.is_empty()
+                || [&name, locked.location()].iter().any(|it| path == self.project.root.join(it)))
         {
             self.process.reporter.note(format_args!("{value} wasn't found, so its needs are taken from the lock."));
             return Ok(Entry::Known(locked.clone()));
@@ -108,7 +132,9 @@ impl SettingSources<'_> {
     /// format 1: updating cudapin must not, by itself, make a lock outdated or unreadable to a colleague's older version.
     fn keeps_format_1(&self, request: &Request, entries: &[Entry]) -> bool {
         let allows_format_1 = |entry: &Entry| match entry {
-            Entry::Known(consumer) | Entry::Tree(SourceTree { consumer, .. }) => format_1::can_parse_consumer(consumer),
+            Entry::Known(consumer) | Entry::Python(consumer, _) | Entry::Tree(SourceTree { consumer, .. }) => {
+                format_1::can_parse_consumer(consumer)
+            }
             Entry::Scanned { name, needs } => self.locked_consumer(name).is_some() || needs.iter().all(is_in_format_1),
         };
         !self.upgrade
@@ -142,13 +168,16 @@ impl SettingSources<'_> {
     }
 
     pub(super) fn upgrade_advice(&self) -> String {
+        format!(
+            "Run `{}` to add what is missing. That may choose a newer release, and cudapin 0.1.0 won't read the new lock.",
+            self.upgrade_command()
+        )
+    }
+
+    pub(super) fn upgrade_command(&self) -> String {
         // Without cudapin.yaml, a path is scanned again only if --for is repeated.
         let flags = self.overrides.consumers.iter().map(|value| format!(" --for {}", text::shell_word(value)));
-        let command = format!("cudapin lock --upgrade{}", flags.format(""));
-        format!(
-            "Run `{command}` to add what is missing. \
-             That may choose a newer release, and cudapin 0.1.0 won't read the new lock."
-        )
+        format!("cudapin lock --upgrade{}", flags.format(""))
     }
 }
 
@@ -168,8 +197,8 @@ pub fn describe(consumers: &[Consumer]) -> String {
 }
 
 fn describe_consumer(consumer: &Consumer) -> String {
-    if consumer.components.is_empty() {
-        return consumer.name.clone();
+    if consumer.components.is_empty() || consumer.has_frameworks() {
+        return consumer.location().to_owned();
     }
     // A source tree can gain a crate that loads PTX, and nothing else.
     let ptx = (consumer.tree.is_some() && consumer.ptx).then(|| "PTX".to_owned());
@@ -182,5 +211,5 @@ fn describe_consumer(consumer: &Consumer) -> String {
             format!("{component} {}", majors.iter().join(" or "))
         }
     });
-    format!("{} ({})", consumer.name, components.chain(ptx).format(", "))
+    format!("{} ({})", consumer.location(), components.chain(ptx).format(", "))
 }

@@ -6,6 +6,7 @@ mod consumers;
 mod edit;
 mod image;
 mod lock;
+mod python;
 mod settings;
 mod source_tree;
 mod targets;
@@ -17,6 +18,7 @@ pub use config::{CONFIG_FILE, Config};
 pub use edit::{ComponentEdit, EditedConfig, ListEdit};
 pub use image::{Copy, ImageSettings, Tag};
 pub use lock::{LOCK_FILE, LockFile, SavedLock};
+pub use python::describe_python_change;
 pub use settings::{LockInput, Overrides, SettingSources};
 pub use source_tree::PROJECT_TREE;
 

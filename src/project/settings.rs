@@ -115,10 +115,16 @@ impl LockInput {
             ("prefer", old.prefer.to_string(), new.prefer.to_string()),
             ("targets", describe_targets(&locked.targets), describe_targets(&self.targets)),
         ];
+        let of_python = new.consumers.iter().filter_map(|consumer| {
+            let before = old.consumers.iter().find(|it| it.name == consumer.name)?.python.clone().unwrap_or_default();
+            let changes = consumer.python.clone().unwrap_or_default().changes_from(&before);
+            (!changes.is_empty()).then(|| format!("in {}, {}", consumer.location(), changes.join(", ")))
+        });
         pairs
             .into_iter()
             .filter(|(_, old, new)| old != new)
             .map(|(name, old, new)| format!("{name} changed from `{old}` to `{new}`"))
+            .chain(of_python)
             .collect()
     }
 }

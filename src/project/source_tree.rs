@@ -65,8 +65,14 @@ impl SettingSources<'_> {
         for found in &required {
             components.entry(found.need.component).or_default();
         }
-        let consumer =
-            Consumer { name: tree_name.to_owned(), components, ptx, static_libraries, tree: Some(parts), note: None };
+        let consumer = Consumer {
+            name: tree_name.to_owned(),
+            components,
+            ptx,
+            static_libraries,
+            tree: Some(parts),
+            ..Consumer::default()
+        };
         Ok(Some(SourceTree { consumer, needs: [required, programs].concat(), optional }))
     }
 

@@ -48,7 +48,12 @@ impl Environment {
     pub fn gpu_code(&self, framework: &Framework) -> Option<BTreeSet<GpuBuild>> {
         let ClueMatch::Group(list) = self.first_match(framework, &framework.gpus)? else { return None };
         let words = list.split(|character: char| !character.is_ascii_alphanumeric() && character != '_');
-        Some(words.filter_map(|word| word.parse().ok()).collect::<BTreeSet<_>>()).filter(|builds| !builds.is_empty())
+        let mut builds: BTreeSet<_> = words.filter_map(|word| word.parse::<GpuBuild>().ok()).collect();
+        let newest = *builds.iter().max_by_key(|build| build.capability)?;
+        if framework.newest_gpu_has_both {
+            builds.extend([false, true].map(|ptx| GpuBuild { ptx, ..newest }));
+        }
+        Some(builds)
     }
 
     fn first_match(&self, framework: &Framework, clues: &[Clue]) -> Option<ClueMatch> {

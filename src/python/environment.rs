@@ -73,7 +73,16 @@ impl Environment {
 
     /// The venv or conda environment that the shell has activated.
     pub fn active(process: &Process) -> Option<Self> {
-        Self::at(&process.path("VIRTUAL_ENV").or_else(|| process.path("CONDA_PREFIX"))?)
+        Self::at(&Self::active_root(process)?)
+    }
+
+    pub fn active_root(process: &Process) -> Option<PathBuf> {
+        process.path("VIRTUAL_ENV").or_else(|| process.path("CONDA_PREFIX"))
+    }
+
+    /// The nearest venv or conda environment that holds `path`, or else the environment that `path` is.
+    pub fn around(path: &Path) -> Option<Self> {
+        Self::at(path.ancestors().find(|folder| is_venv_or_conda(&Local, folder)).unwrap_or(path))
     }
 
     /// It may be a symlink whose target is missing.
@@ -130,6 +139,10 @@ fn is_site_packages(files: &dyn FileSystem, path: &Path) -> bool {
     files.is_dir(path) && (path.ends_with("site-packages") || path.ends_with("dist-packages"))
 }
 
+fn is_venv_or_conda(files: &dyn FileSystem, root: &Path) -> bool {
+    files.is_file(&root.join(VENV_CONFIG)) || files.is_dir(&root.join("conda-meta"))
+}
+
 fn root_of(files: &dyn FileSystem, path: &Path) -> Option<(PathBuf, EnvironmentKind)> {
     let is_interpreter =
         path.file_name().is_some_and(is_python) && !files.is_dir(path) && is_file_or_symlink(files, path);
@@ -137,9 +150,7 @@ fn root_of(files: &dyn FileSystem, path: &Path) -> Option<(PathBuf, EnvironmentK
         path.parent().filter(|folder| folder.ends_with("bin"))?.parent()?
     } else if is_site_packages(files, path) {
         // Only when it belongs to a venv or conda: Debian's Python has several such folders, and one was named.
-        path.ancestors()
-            .nth(3)
-            .filter(|root| files.is_file(&root.join(VENV_CONFIG)) || files.is_dir(&root.join("conda-meta")))?
+        path.ancestors().nth(3).filter(|root| is_venv_or_conda(files, root))?
     } else {
         path
     };

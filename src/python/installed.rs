@@ -67,6 +67,12 @@ pub fn normalised_name(name: &str) -> String {
     name.split(['-', '_', '.']).filter(|word| !word.is_empty()).join("-").to_lowercase()
 }
 
+/// The numbers that a version starts with: `2.6.0` of `2.6.0+cu124` or `2.6.0rc1`.
+pub fn release_of(version: &str) -> Option<Version> {
+    let numbers = version.split(|character: char| !character.is_ascii_digit() && character != '.').next()?;
+    numbers.trim_end_matches('.').parse().ok()
+}
+
 impl Installed {
     pub(super) fn wheels_in(files: &Arc<dyn FileSystem>, site: &Path) -> Vec<Self> {
         let wheel = |folder: &str| {
@@ -97,10 +103,8 @@ impl Installed {
         files.names_in(&records).iter().filter_map(|name| package(name.to_str()?)).collect()
     }
 
-    /// The numbers that its version starts with: `2.6.0` of `2.6.0+cu124` or `2.6.0rc1`.
     pub fn release(&self) -> Option<Version> {
-        let numbers = self.version.split(|character: char| !character.is_ascii_digit() && character != '.').next()?;
-        numbers.trim_end_matches('.').parse().ok()
+        release_of(&self.version)
     }
 
     /// What it requires, in its own ecosystem's syntax, optional requirements too. Empty if that can't be read.

@@ -4,9 +4,13 @@
 
 mod build;
 mod environment;
+mod facts;
 mod installed;
 mod interpreter;
+mod own_cuda;
+mod requirement;
 mod supplied;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +18,10 @@ mod tests;
 pub use {
     build::{Build, BuiltFor},
     environment::{Environment, EnvironmentKind},
-    installed::{Installed, Origin, normalised_name},
+    facts::{Facts, FrameworkFacts},
+    installed::{Installed, Origin, normalised_name, release_of},
     interpreter::FoundPython,
+    own_cuda::{CudaFolders, OwnCuda},
     supplied::Supplied,
+    survey::{SavedSurveys, Survey},
 };

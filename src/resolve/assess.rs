@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
-use super::Obstacle;
 use super::select::Selector;
+use super::{Obstacle, python};
 use crate::catalog::{Catalog, HARDWARE, Release, supports_forward};
 use crate::model::{Compatibility, CudaVersion, Gpu, Kind, Package, ReleaseVersion, Request, Target, Version};
 
@@ -48,6 +48,7 @@ impl Assessment {
         {
             this.obstacles.push(Obstacle::Request(range.clone()));
         }
+        this.obstacles.extend(python::release_obstacles(request, release.cuda));
         this.check_old_drivers(targets_with_old_drivers, request);
         let gpus = targets.iter().flat_map(|target| &target.gpus);
         this.obstacles.extend(gpus.filter_map(|gpu| gpu_obstacle(series, gpu)));

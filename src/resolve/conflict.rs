@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Assessment, Obstacle, add_on_versions, assess_all, best_fits};
+use super::{Assessment, Obstacle, add_on_versions, assess_all, best_fits, python};
 use crate::catalog::{Catalog, HARDWARE, supports_forward};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Compat, Component, ComponentSpec, CudaRange, Gpu, ReleaseVersion, Request, Source, Target};
@@ -60,6 +60,7 @@ pub fn explain(catalog: &Catalog, request: &Request, targets: &[Target], all: &[
     );
     major_version_hint(request, all)
         .into_iter()
+        .chain(python::hints(request, nearest))
         .chain(limiting_gpu_hint(nearest, all))
         .chain(add_on_versions::hints(catalog, request, targets))
         .chain(other_flag_hints(catalog, request, targets))
@@ -222,6 +223,8 @@ impl Distance {
             majors.any(|majors| !majors.is_empty())
         };
         let difficulty = |obstacle: &Obstacle| match obstacle {
+            // What stops the environment's own release is the answer that the user needs.
+            Obstacle::PythonRelease { .. } => 1000,
             Obstacle::GpuDropped { .. } | Obstacle::GpuTooNew { .. } => 100,
             // With no package to check, the release may have the wrong major version as well.
             Obstacle::Missing { component, .. } if has_required_major(component) => 60,

@@ -8,6 +8,7 @@ mod damaged_report_tests;
 mod machine;
 mod obstacle;
 pub mod pick;
+mod python;
 mod select;
 pub mod soundness;
 #[cfg(test)]
@@ -64,12 +65,12 @@ fn choose(
     keep: Option<ReleaseVersion>,
 ) -> Result<Resolution> {
     let any_driver_is_known = targets.iter().any(Target::has_driver);
-    if request.cuda.is_none() && !any_driver_is_known {
+    if request.cuda.is_none() && !any_driver_is_known && !python::names_series(request) {
         return Err(no_driver(targets));
     }
     conflict::check_forward(request, targets)?;
     let all = assess_all(catalog, request, targets);
-    let candidates = best_fits(&all);
+    let candidates = python::closest_to_supplied(catalog, request, best_fits(&all));
     let kept = candidates.iter().find(|candidate| Some(candidate.cuda) == keep);
     let preferred = match request.prefer {
         Prefer::Newest => candidates.first(),
@@ -79,6 +80,7 @@ fn choose(
         return Err(conflict::explain(catalog, request, targets, &all));
     };
     let reason = match request.prefer {
+        _ if let Some(reason) = python::reason(request, chosen.cuda) => reason,
         _ if chosen.cuda != preferred.cuda => {
             format!("kept from the lock, as it still fits (--upgrade would take {})", preferred.cuda)
         }

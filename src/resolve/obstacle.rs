@@ -6,7 +6,7 @@ use std::fmt;
 use itertools::Itertools;
 
 use super::DriverFit;
-use crate::model::{Component, ComponentSpec, CudaRange, CudaVersion, Gpu, Source, Version};
+use crate::model::{Component, ComponentSpec, CudaRange, CudaVersion, Gpu, Source, Version, VersionRange};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Obstacle {
@@ -28,6 +28,17 @@ pub enum Obstacle {
         consumer: String,
         needs: BTreeSet<u32>,
         has: u32,
+    },
+    /// A Python environment is built for another CUDA major or series.
+    PythonRelease {
+        consumer: String,
+        needs: Version,
+    },
+    /// A Python environment's frameworks accept no version of a component that the release has.
+    PythonVersion {
+        component: Component,
+        consumer: String,
+        needs: VersionRange,
     },
     GpuDropped {
         gpu: Gpu,
@@ -109,6 +120,10 @@ impl Obstacle {
                 format!("has {component} {}, as {consumer} needs", needs.iter().join(" or "))
             }
             Self::GpuDropped { gpu, .. } | Self::GpuTooNew { gpu, .. } => format!("supports {gpu}"),
+            Self::PythonRelease { consumer, needs } => format!("matches the CUDA {needs} of {consumer}"),
+            Self::PythonVersion { component, consumer, needs } => {
+                format!("has {component}{needs}, as {consumer} needs")
+            }
             Self::AddOnVersion(add_on) => format!("has {add_on}"),
             Self::AddOnGpus { add_on, gpus } => format!("has {add_on} for {}", gpus.iter().join(" and ")),
             Self::Glibc { has, .. } => format!("loads on glibc {has}"),
@@ -139,6 +154,10 @@ impl fmt::Display for Obstacle {
             }
             Self::GpuDropped { gpu, last } => write!(f, "has dropped {gpu}, whose last CUDA is {last}"),
             Self::GpuTooNew { gpu, first } => write!(f, "doesn't support {gpu}, whose first CUDA is {first}"),
+            Self::PythonRelease { consumer, needs } => write!(f, "doesn't match the CUDA {needs} of {consumer}"),
+            Self::PythonVersion { component, consumer, needs } => {
+                write!(f, "has no {component}{needs} for the targets, which {consumer} needs")
+            }
             Self::AddOnVersion(add_on) => write!(f, "has no {add_on}"),
             Self::AddOnGpus { add_on, gpus } => {
                 write!(f, "has no {add_on} with code for {}", gpus.iter().join(" and "))

@@ -93,7 +93,9 @@ impl<'a> Selector<'a> {
 
     /// Adds an optional component with its dependencies, if every one of them is available.
     fn add_if_available(&mut self, component: Component, sources: &[Source]) {
-        let needed = self.request.needed_for(component, self.release.cuda);
+        let mut needed = self.request.to_install_for(component, self.release.cuda);
+        // A build tool may want its own copy of a supplied component.
+        needed.insert(component);
         let absent = needed.into_iter().filter(|it| self.packages.iter().all(|package| package.component != *it));
         let first_fit = |it| self.candidates(it, sources).into_iter().find(|candidate| self.fits_glibc(candidate));
         let chosen: Option<Vec<Candidate>> = absent.map(first_fit).collect();
@@ -243,6 +245,20 @@ impl<'a> Selector<'a> {
                     needs: majors.clone(),
                     has: first[0].version.major(),
                 });
+                self.packages.extend(first);
+                return;
+            }
+        }
+        for (consumer, python) in self.request.python_consumers() {
+            // A copy for the build tools needn't suit a framework that has its own.
+            let Some(needs) = python.versions.get(&component).filter(|_| !python.supplies.contains_key(&component))
+            else {
+                continue;
+            };
+            candidates.retain(|candidate| needs.contains(&candidate[0].version));
+            if candidates.is_empty() {
+                let (consumer, needs) = (consumer.name.clone(), needs.clone());
+                self.obstacles.push(Obstacle::PythonVersion { component, consumer, needs });
                 self.packages.extend(first);
                 return;
             }

@@ -275,6 +275,7 @@ fn machines() -> impl Strategy<Value = Machine> {
 fn consumers() -> impl Strategy<Value = Consumer> {
     let program = (subsequence(LINKED, 1..3), any::<bool>()).prop_map(|(linked, ptx)| Consumer {
         tree: None,
+        python: None,
         static_libraries: BTreeSet::new(),
         name: "./app".to_owned(),
         components: linked.iter().map(|(name, majors)| (component(name), majors.iter().copied().collect())).collect(),

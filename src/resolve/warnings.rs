@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::unknown_gpus;
+use super::{python, unknown_gpus};
 use crate::catalog::{HARDWARE, is_jetson, preset};
 use crate::model::{Capability, Compatibility, Component, Gpu, Kind, Package, ReleaseVersion, Request, Target};
 
@@ -17,6 +17,7 @@ pub fn warnings(
     let mut warnings = build_warnings(cuda, targets, packages);
     warnings.extend(missing_from_group(cuda, request, targets, packages));
     warnings.extend(request.consumers.iter().filter_map(|consumer| preset(&consumer.name)?.note.clone()));
+    warnings.extend(python::warnings(request, cuda, targets, packages));
     let oldest = targets.iter().filter(|target| target.cuda.is_some()).min_by_key(|target| target.cuda);
     match (compatibility, oldest) {
         (Compatibility::Minor, Some(target)) => warnings.push(format!(

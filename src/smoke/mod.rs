@@ -121,7 +121,7 @@ pub struct Fixes {
 /// What to test.
 pub struct CudaUnderTest<'a> {
     pub root: &'a Path,
-    /// The folders under `root` that hold its libraries.
+    /// The folders that hold its libraries. A prefix has one, and any others belong to the lock's Python environments.
     pub folders: Vec<PathBuf>,
     pub environment: ShellEnvironment,
     /// The path and release of its nvcc, if it has one.
@@ -171,7 +171,13 @@ impl Plan {
 
 pub fn run(process: &Process, subject: CudaUnderTest<'_>, gpu: GpuStages, limit: Duration) -> Result<Report> {
     let CudaUnderTest { root, folders, mut environment, nvcc, fixes, scratch, packages, capabilities } = subject;
+    // Of an environment's own libraries, the test takes those that it computes with.
+    let supplied = |component: Component| {
+        let is_used = [Component::CUDART, Component::CUBLAS, Component::NVRTC, Component::CUDNN].contains(&component);
+        if is_used { toolkit::main_file(component, &folders[1..]) } else { None }
+    };
     let library = |component: Component| match packages {
+        Some(_) if let Some(file) = supplied(component) => Some(Library { component, file, locked: None }),
         Some(packages) => {
             let locked = packages.iter().find(|package| package.holds(component))?.version.clone();
             let mut files = component.main_library_names().iter().map(|name| folders[0].join(format!("{name}.so")));

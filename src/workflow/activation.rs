@@ -5,6 +5,7 @@ use std::path::Path;
 use super::Context;
 use super::context::require_undamaged;
 use super::lock_check::CheckedLock;
+use super::python_environments::{PythonEnvironments, clash_warnings};
 use crate::activate::{Binding, HEADER_PATH, LIBRARY_PATH, ShellEnvironment, is_stubs_folder};
 use crate::doctor;
 use crate::error::{Error, ErrorKind, Result};
@@ -41,21 +42,26 @@ impl Activation {
         let package_set = &installed.manifest.package_set;
         let arch = package_set.arch();
         check_arch(prefix.path(), arch)?;
-        // The lock only supplies the GPUs to build for, so one that can't be read must not stop a job.
+        // The lock only adds the GPUs to build for and the Python environments, so one that can't be read must not stop a job.
         let lock = CheckedLock::read(context, project).unwrap_or_else(|error| {
             reporter.warn(error);
             None
         });
         let mut capabilities = Vec::new();
-        if let Some(lock) = lock {
+        if let Some(lock) = &lock {
             lock.warn_if_unsound(context);
             capabilities = lock.environment.capabilities(arch);
             lock.matches_or_warn(context, &installed);
         }
 
-        reporter.warn_all(doctor::wheel_clash_warnings(process, &prefix.path().join("lib")));
-
         let mut environment = ShellEnvironment::of_prefix(prefix, &installed, &capabilities, binding)?;
+        let python = lock.as_ref().map(|lock| PythonEnvironments::find(context, project, prefix, &lock.environment));
+        if let Some(python) = &python {
+            python.require_present()?;
+            reporter.warn_all(python.warnings());
+            python.add_to(&mut environment, package_set)?;
+        }
+        reporter.warn_all(clash_warnings(context, prefix, python.as_ref()));
         let mut compiler_problem = None;
         if package_set.has(Component::NVCC) {
             compiler_problem = choose_compiler(context, project, &mut environment, package_set.cuda.series);

@@ -57,8 +57,7 @@ pub fn env(context: &Context, format: Format, torch_cuda: Option<TorchCuda>) -> 
     if let Some(problem) = compiler_problem {
         reporter.note(format_args!("For builds: {problem}."));
     }
-    let variables = environment.apply(process);
-    if let Some(path) = variables.get("CUDA_HOME").filter(|path| path.to_str().is_none()) {
+    if let Some(path) = environment.folders().find(|path| path.to_str().is_none()) {
         return Err(Error::usage(format!("{} isn't valid UTF-8, so it can't be printed exactly", path.display()))
             .hint("Use `cudapin run`, or another --prefix."));
     }

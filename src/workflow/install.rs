@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::context::require_installed;
 use super::pending_lock::PendingLock;
+use super::python_environments::{PythonEnvironments, clash_warnings};
 use super::test;
 use super::{Context, DownloadOptions, LockMode, LockSummary, lossy_path, meanwhile};
 use crate::activate::{build_path_warning, check_searchable};
-use crate::doctor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, compiler};
 use crate::model::{Arch, Changes, Component, LockedEnvironment, PackageSet};
@@ -147,7 +147,7 @@ pub(super) fn install_in(
         pending.save(project)?;
     }
     on_step(Step::Written, &outcome)?;
-    if outcome.change == Change::Installed && earlier.is_none() {
+    if outcome.change == Change::Installed && earlier.is_none() && !package_set.packages.is_empty() {
         reporter
             .note(format_args!("NVIDIA's licence applies to these libraries. Its text is in {prefix_name}/licenses."));
     }
@@ -161,9 +161,10 @@ pub(super) fn install_in(
         }
     }
     reporter.warn_all(newer_glibc_warning(pending.environment(), &package_set, &advice));
-    reporter.warn_all(doctor::wheel_clash_warnings(&context.process, &prefix.path().join("lib")));
-    if !options.dry_run
-        && let Some(report) = run_test(context, options.test, &prefix, pending.environment(), &advice, timeout)?
+    let python = (!options.dry_run).then(|| PythonEnvironments::find(context, project, &prefix, pending.environment()));
+    reporter.warn_all(clash_warnings(context, &prefix, python.as_ref()));
+    if let Some(python) = &python
+        && let Some(report) = run_test(context, options.test, &prefix, python, &advice, timeout)?
     {
         on_step(Step::Tested(&report), &outcome)?;
         outcome.failure = check_report(context, &report, options.test, &prefix_name).err();
@@ -208,13 +209,22 @@ fn run_test(
     context: &Context,
     mode: TestMode,
     prefix: &Prefix,
-    locked: &LockedEnvironment,
+    python: &PythonEnvironments<'_>,
     advice: &Advice,
     timeout: Duration,
 ) -> Result<Option<Report>> {
     if mode == TestMode::Skip {
         return Ok(None);
     }
+    if let Some(absent) = python.first_absent() {
+        if mode == TestMode::RequireGpu {
+            python.require_present()?;
+        } else {
+            context.reporter().warn(format_args!("Not tested: the libraries that {absent} supplies aren't here yet."));
+            return Ok(None);
+        }
+    }
+    let locked = python.locked;
     let installed = require_installed(&context.process, prefix)?;
     let package_set = &installed.manifest.package_set;
     if let Some(reason) = test::prefix::why_cannot_load(package_set) {
@@ -239,7 +249,7 @@ fn run_test(
         }
         None => GpuStages::run_on(&machine),
     };
-    test::prefix::run(context, prefix, &installed, Some(locked), advice, gpu_stages, timeout).map(Some)
+    test::prefix::run(context, prefix, &installed, Some(python), advice, gpu_stages, timeout).map(Some)
 }
 
 /// Fails if the report means that the install failed. Otherwise says what is still untested.

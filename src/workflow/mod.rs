@@ -28,6 +28,7 @@ mod meanwhile;
 mod pending_lock;
 pub mod pick;
 pub mod probe;
+mod python_environments;
 mod replaced_lists;
 pub mod rpath;
 pub mod run;

@@ -10,8 +10,8 @@ use crate::disk::{self, Replacement};
 use crate::error::{Error, ErrorKind, Result};
 use crate::inspect::FileNeed;
 use crate::model::{
-    Arch, Changes, Compatibility, Kind, LockedEnvironment, Package, PackageSet, ReleaseVersion, Request, Target,
-    Version, format_1,
+    Arch, Changes, Compatibility, Consumer, Kind, LockedEnvironment, Package, PackageSet, ReleaseVersion, Request,
+    Target, Version, format_1,
 };
 use crate::project::{
     Advice, CONFIG_FILE, Config, EditedConfig, LockFile, Overrides, Project, SavedLock, SettingSources,
@@ -59,6 +59,9 @@ pub struct LockSummary {
     /// What each file under a `--for` path needs.
     #[serde(rename = "for")]
     pub file_needs: Vec<FileNeed>,
+    /// The Python environments and files of pins under `for`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub python: Vec<Consumer>,
     /// The archives to download, for each architecture.
     #[serde(skip)]
     pub package_sets: Vec<PackageSet>,
@@ -87,6 +90,9 @@ impl PendingLock {
         let pending = Self::compute(context, project, on_disk, overrides, mode, image_glibc)
             .map_err(|error| name_project_above(error, project))?;
         pending.check_may_write(context, project)?;
+        if pending.changed {
+            context.reporter().warn_all(project.active_environment_warning(&context.process, pending.environment()));
+        }
         Ok(pending)
     }
 
@@ -245,6 +251,7 @@ impl PendingLock {
             targets: locked.targets.clone(),
             packages: locked.packages.clone(),
             file_needs: self.file_needs.clone(),
+            python: locked.request.python_consumers().map(|(consumer, _)| consumer.clone()).collect(),
             package_sets: locked.architectures().into_iter().map(|arch| locked.package_set(arch)).collect(),
             warnings: warnings(locked, &self.advice),
         }

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::Context;
 use super::context::require_undamaged;
+use super::python_environments::PythonEnvironments;
 use crate::activate::{check_searchable, is_stubs_folder};
 use crate::disk::{self, Replacement};
 use crate::elf::{self, Patch};
@@ -20,7 +21,9 @@ use crate::model::{Arch, Component};
 use crate::prefix::{Prefix, State};
 use crate::process::Process;
 use crate::project::{Advice, Project};
+use crate::python::Environment;
 use crate::toolkit::Toolkit;
+use crate::util::text;
 
 const USE_RUN: &str = "`cudapin run` starts any program.";
 
@@ -68,8 +71,15 @@ impl Cuda {
             return Ok(Self { root, folders, arch, has_forward_driver: false, toolkit: Some(toolkit) });
         }
         let package_set = require_undamaged(&context.process, prefix)?.manifest.package_set;
+        let mut folders = Vec::new();
+        // A lock that can't be read is reported by the commands that need one.
+        if let Ok(Some(locked)) = project.locked_environment() {
+            let python = PythonEnvironments::find(context, project, prefix, &locked);
+            python.require_present()?;
+            folders = python.folders(&package_set).libraries;
+        }
         // The prefix's `lib` is a symlink into the current generation, so the file keeps working after an upgrade.
-        let folders = vec![root.join("lib")];
+        folders.push(root.join("lib"));
         let has_forward_driver = package_set.has(Component::COMPAT);
         Ok(Self { root, folders, arch: package_set.arch(), has_forward_driver, toolkit: None })
     }
@@ -81,11 +91,10 @@ impl Cuda {
     fn has_library_file(&self, file: &Path) -> bool {
         match &self.toolkit {
             Some(toolkit) => toolkit.has_library_file(file),
-            None => file
-                .canonicalize()
-                .ok()
-                .zip(self.root.canonicalize().ok())
-                .is_some_and(|(file, root)| file.starts_with(root)),
+            None => file.canonicalize().is_ok_and(|file| {
+                let mut places = self.folders.iter().chain([&self.root]).filter_map(|place| place.canonicalize().ok());
+                places.any(|place| file.starts_with(place))
+            }),
         }
     }
 
@@ -117,7 +126,7 @@ pub fn set_rpath(
     let mut files: Vec<PathBuf> = Vec::new();
     let cuda = Cuda::in_prefix(context, &project, &prefix)?;
     for path in &options.paths {
-        files.extend(files_at(&process.absolute(path), &cuda)?);
+        files.extend(files_at(process, &process.absolute(path), &cuda)?);
     }
     if cuda.folders.is_empty() {
         context.reporter().note("No file was changed: its libraries are in a system folder, which needs no rpath.");
@@ -149,21 +158,42 @@ pub fn set_rpath(
 }
 
 /// The file itself, or the files in a folder that use CUDA.
-fn files_at(path: &Path, cuda: &Cuda) -> Result<Vec<PathBuf>> {
+fn files_at(process: &Process, path: &Path, cuda: &Cuda) -> Result<Vec<PathBuf>> {
     disk::stat(path)?;
     let real = fs_err::canonicalize(path)?;
+    // A venv's `python` is a symlink that leads out of it, so both paths are checked.
+    let environment = [path, &real].into_iter().filter_map(Environment::around).find(has_own_cuda);
+    if let Some(environment) = environment.filter(|_| !cuda.is_in_toolkit(&real)) {
+        let root = process.show(&environment.root);
+        let message = format!(
+            "nothing was changed: the Python environment {root} has its own CUDA, and an rpath would make its packages load the prefix's"
+        );
+        let install = format!("install --for {}", text::shell_word(&root));
+        return Err(Error::invalid_input(message).hint(format!(
+            "`{}` adds only what it lacks, and `cudapin run` then starts its programs.",
+            process.advise(&install)
+        )));
+    }
     if !real.is_dir() {
         return Ok(vec![real]);
     }
     let mut files = inspect::files_under(&real);
     // A toolkit below the folder is passed over, as a prefix is.
     files.retain(|file| cuda.is_in_toolkit(&real) || !cuda.is_in_toolkit(file));
+    let folders = files.iter().flat_map(|file| file.ancestors().skip(1).take_while(|folder| *folder != real)).unique();
+    let environments = folders.filter_map(Environment::at).filter(has_own_cuda).map(|it| it.root).collect_vec();
+    files.retain(|file| !environments.iter().any(|root| file.starts_with(root)));
     files.retain(|file| Scan::of(file).is_ok_and(|scan| !scan.uses.is_empty()));
     if files.is_empty() {
         return Err(Error::invalid_input(format!("nothing in the folder {} loads a CUDA library", path.display()))
             .hint("A program whose cudart is linked in needs no rpath, unless it also uses cuBLAS or the like."));
     }
     Ok(files)
+}
+
+fn has_own_cuda(environment: &Environment) -> bool {
+    let folders = environment.own_cuda().folders;
+    !folders.libraries.is_empty() || folders.conda_lib.is_some()
 }
 
 /// The new RPATH has the prefix first, then the file's other entries.

@@ -25,6 +25,7 @@ mod errors;
 mod faults;
 mod fetch;
 mod file_times;
+mod for_python;
 mod formats;
 mod forward;
 mod full_builds;

@@ -10,8 +10,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use definition::{Definition, ScopedName};
-pub use definition::{Kind, Numbering, VersionStyle};
+use definition::Definition;
+pub use definition::{Kind, Numbering, ScopedName, VersionStyle};
 pub use definitions::Definitions;
 
 use super::{Arch, ReleaseVersion, Source, Version, is_name_of};
@@ -45,6 +45,8 @@ impl Component {
     pub const NVJITLINK: Self = Self::known("nvjitlink");
     /// It needs a generated profile and a host compiler.
     pub const NVCC: Self = Self::known("nvcc");
+    /// Before CUDA 13 its files are among nvcc's.
+    pub const NVVM: Self = Self::known("nvvm");
     /// It changes which files are kept from every other component.
     pub const HEADERS: Self = Self::known("headers");
     pub const CUDART_STATIC: Self = Self::known("cudart-static");
@@ -181,6 +183,19 @@ impl Component {
     pub fn main_library_names(self) -> &'static [String] {
         let Definition { libraries, renamed, .. } = self.definition();
         if *renamed { libraries } else { libraries.get(..1).unwrap_or_default() }
+    }
+
+    /// The sonames of the libraries that programs link to, where its version or the release tells them.
+    pub fn sonames(self, version: Option<&Version>, cuda: ReleaseVersion) -> Vec<String> {
+        let Definition { libraries, numbering, own_soname, .. } = self.definition();
+        // In CUDA 11 these have a minor version in their sonames too, and not always their own.
+        if *numbering == Numbering::CudaMajorMinor && cuda.series.major < 12 {
+            return Vec::new();
+        }
+        let of_release = (*numbering != Numbering::Independent).then_some(cuda.series.major);
+        let Some(major) = version.map(Version::major).or(of_release).filter(|_| !own_soname) else { return Vec::new() };
+        // A name with a hyphen or a * is that of a library that another one opens.
+        libraries.iter().filter(|name| !name.contains(['*', '-'])).map(|name| format!("{name}.so.{major}")).collect()
     }
 
     pub fn has_library(self, file: &str) -> bool {

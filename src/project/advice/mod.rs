@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::{CONFIG_FILE, Project};
 use crate::catalog::preset;
 use crate::inspect;
-use crate::model::{Component, ComponentSpec, LockedEnvironment, format_1};
+use crate::model::{Component, ComponentSpec, Consumer, LockedEnvironment, format_1};
 use crate::process::Process;
 use crate::util::text;
 
@@ -69,7 +69,8 @@ impl Project {
             }
             advice.without.clone_from(&locked.request.without);
             let names = || locked.request.consumers.iter().map(|consumer| consumer.name.clone());
-            advice.consumers.extend(names().map(|name| ConsumerValue { value: name.clone(), name }));
+            let value_of = |it: &Consumer| ConsumerValue { name: it.name.clone(), value: it.location().to_owned() };
+            advice.consumers.extend(locked.request.consumers.iter().map(value_of));
             if format_1::can_read(locked) {
                 advice.format_1_consumers = names().collect();
             }
@@ -114,6 +115,13 @@ impl Advice {
         let values = others.map(|other| self.as_typed(&other.value)).chain([self.path_as_typed(program)]);
         let flags = values.map(|value| format!(" --for {}", text::shell_word(&value))).join("");
         format!("Run `{command}{flags}`")
+    }
+
+    /// How to lock again for what the paths under `for` hold now.
+    pub fn read_consumers_again(&self) -> String {
+        let values = self.consumers.iter().filter(|_| !self.has_config).map(|it| self.as_typed(&it.value));
+        let flags = values.map(|value| format!(" --for {}", text::shell_word(&value))).join("");
+        format!("Run `{}{flags}`", self.process.advise("install"))
     }
 
     /// A value of `for`, as `--for` takes it in the working folder.

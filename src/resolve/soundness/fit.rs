@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::catalog::{BASELINE, HARDWARE, is_jetson, supports_forward};
 use crate::model::{Arch, Compatibility, Component, Gpu, Kind, LockedEnvironment, Package, Target};
 use crate::resolve::assess::{branch_of, target_fit};
-use crate::resolve::{DriverFit, Obstacle, gpu_obstacle};
+use crate::resolve::{DriverFit, Obstacle, gpu_obstacle, python};
 
 /// One way in which a lock doesn't fit a target, by today's tables.
 pub struct Misfit {
@@ -30,6 +30,7 @@ pub fn request_problems(locked: &LockedEnvironment) -> Vec<String> {
     if let Some(range) = request.cuda.as_ref().filter(|range| !range.contains(locked.cuda)) {
         problems.push(describe(locked, &Obstacle::Request(range.clone())));
     }
+    problems.extend(python::release_obstacles(request, locked.cuda).map(|obstacle| describe(locked, &obstacle)));
     for Package { component, version, source, .. } in &locked.packages {
         // GCC and the forward-compatibility driver may come from conda-forge whatever the request says.
         if matches!(component.kind(), Kind::Release | Kind::AddOn) && !request.source.contains(source) {

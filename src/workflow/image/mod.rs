@@ -15,6 +15,7 @@ use contents::Contents;
 use left_out::LeftOut;
 
 use super::pending_lock::PendingLock;
+use super::python_environments::PythonEnvironments;
 use super::{Context, DownloadOptions, LockMode, LockSummary, lossy_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::base::{BaseSpec, from_entries};
@@ -114,6 +115,7 @@ pub fn build(
     let arch = selected_arch
         .filter(|arch| is_locked(&pending.file, arch))
         .unwrap_or_else(|| pending.environment().install_arch());
+    PythonEnvironments::find(context, &project, &context.prefix(&project), pending.environment()).require_present()?;
     let additions = contents.additions(arch)?;
     let mut packed = contents.packed(arch, &context.process)?;
     // A release that needs the base's glibc doesn't fit the targets by itself, so then even an overlay's lock records the base.

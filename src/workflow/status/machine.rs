@@ -32,7 +32,7 @@ impl MachineStatus {
         let reading = host::probe_hardware(process)?;
         let found = installed.map(|installed| installed.manifest.package_set.clone());
         // An unsound lock may have no packages at all.
-        let package_set = found.or(locked.map(LockedEnvironment::install_set)).filter(|set| !set.packages.is_empty());
+        let package_set = found.or(locked.map(LockedEnvironment::install_set));
         let Some(package_set) = package_set else {
             return Ok(Self { reading, fits: None, reason: "there is no pinned CUDA to check".to_owned(), fix: None });
         };

@@ -22,6 +22,7 @@ use python::PythonTest;
 use super::Context;
 use super::context::require_installed;
 use super::lock_check::matching_lock;
+use super::python_environments::PythonEnvironments;
 use crate::activate::ShellEnvironment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, Reading};
@@ -164,7 +165,12 @@ fn test_prefix(context: &Context, machine: &Machine, timeout: Duration) -> Resul
     {
         gpu_stages = GpuStages::Fail(format!("{reason}. {}.", advice.add_this_machine()));
     }
-    prefix::run(context, &prefix, &installed, locked.as_ref(), &advice, gpu_stages, timeout)
+    let python = locked.as_ref().map(|locked| PythonEnvironments::find(context, &project, &prefix, locked));
+    if let Some(python) = &python {
+        python.require_present()?;
+        context.reporter().warn_all(python.warnings());
+    }
+    prefix::run(context, &prefix, &installed, python.as_ref(), &advice, gpu_stages, timeout)
 }
 
 /// A CUDA that something else installed. With no lock to name GPUs, it's tested for this machine's newest.

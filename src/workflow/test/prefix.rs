@@ -12,9 +12,14 @@ use crate::project::Advice;
 use crate::resolve;
 use crate::smoke::{self, CudaUnderTest, GpuStages, Report};
 use crate::workflow::Context;
+use crate::workflow::python_environments::PythonEnvironments;
 
 /// Why this machine's architecture or glibc can't load the libraries, if it can't.
 pub fn why_cannot_load(package_set: &PackageSet) -> Option<String> {
+    // A set with no packages still names the architecture of the Python environment's libraries.
+    if let Some(arch) = package_set.arch.filter(|arch| *arch != Arch::HOST) {
+        return Some(format!("the lock is for {arch}, and this machine is {}", Arch::HOST));
+    }
     resolve::why_cannot_load(&package_set.packages, &host::glibc())
 }
 
@@ -33,14 +38,19 @@ pub fn run(
     context: &Context,
     prefix: &Prefix,
     installed: &Installed,
-    locked: Option<&LockedEnvironment>,
+    python: Option<&PythonEnvironments<'_>>,
     advice: &Advice,
     mut gpu_stages: GpuStages,
     timeout: Duration,
 ) -> Result<Report> {
     let package_set = &installed.manifest.package_set;
-    let capabilities = locked.map(|locked| locked.capabilities(Arch::HOST)).unwrap_or_default();
+    let capabilities = python.map(|python| python.locked.capabilities(Arch::HOST)).unwrap_or_default();
     let mut environment = ShellEnvironment::of_prefix(prefix, installed, &capabilities, Binding::Pinned)?;
+    let mut folders = vec![installed.folder.join("lib")];
+    if let Some(python) = python {
+        python.add_to(&mut environment, package_set)?;
+        folders.extend(python.folders(package_set).libraries);
+    }
     if matches!(gpu_stages, GpuStages::Run { .. })
         && let Some(Decision::Failed(problem)) = environment.choose_driver(&context.process)?
     {
@@ -49,7 +59,7 @@ pub fn run(
     }
     let cuda = CudaUnderTest {
         root: prefix.path(),
-        folders: vec![installed.folder.join("lib")],
+        folders,
         environment,
         nvcc: package_set.has(Component::NVCC).then(|| (prefix.path().join("bin/nvcc"), package_set.cuda.series)),
         fixes: super::fixes(advice),
