@@ -1,6 +1,7 @@
 //! A project: a folder with `cudapin.yaml`, `cudapin.lock`, or both.
 
 mod advice;
+mod component_version;
 mod config;
 mod consumers;
 mod edit;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use super::targets::Machines;
-use super::{ComponentEdit, Project, consumers};
+use super::{ComponentEdit, Project, component_version, consumers};
 use crate::catalog::{DriverSpec, GpuSpec};
 use crate::error::{Error, Result};
 use crate::inspect::FileNeed;
@@ -153,7 +153,11 @@ impl SettingSources<'_> {
             (None, Some(locked)) => locked.request.clone(),
             (None, None) => Request::default(),
         };
-        request.cuda = flags.cuda.clone().or(request.cuda);
+        request.cuda = flags
+            .cuda
+            .clone()
+            .or(request.cuda)
+            .map(|range| component_version::as_release(range, &*self.process.reporter));
         request.prefer = flags.prefer.unwrap_or(request.prefer);
         request.compat = flags.compat.or(request.compat).filter(|compat| *compat != Compat::None);
         if !flags.source.is_empty() {
