@@ -16,8 +16,9 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_
     Ok("elf") => elf_files,
     Ok("archives") => archives,
     Ok("sif") => sif,
+    Ok("pins") => pins,
     Ok("yaml") => yaml,
-    _ => panic!("set FUZZ_TARGET to reports, versions, elf, archives, sif or yaml"),
+    _ => panic!("set FUZZ_TARGET to reports, versions, elf, archives, sif, pins or yaml"),
 });
 static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
 
@@ -43,7 +44,7 @@ fn versions(bytes: &[u8]) {
     survives_printing::<ReleaseVersion>(text);
     survives_printing::<CudaRange>(text).map(|range| range.contains(CATALOG.releases()[0].cuda));
     survives_printing::<Capability>(text).map(Capability::sm);
-    let _ = (text.parse::<DriverSpec>(), text.parse::<GpuSpec>(), major_of(text));
+    let _ = (text.parse::<DriverSpec>(), text.parse::<GpuSpec>(), text.parse::<FrameworkSpec>(), major_of(text));
 }
 
 /// A file that takes an rpath then has it, needs what it did, and takes no second change.
@@ -105,6 +106,16 @@ fn in_file(bytes: &[u8], read: impl FnOnce(&Path, &Path)) {
 
 fn sif(bytes: &[u8]) {
     in_file(bytes, |file, scratch| drop(Base::from_path(file, Arch::X86_64, scratch, &Silent)));
+}
+
+/// Whatever a file pins can be recorded in a lock.
+fn pins(bytes: &[u8]) {
+    for format in [PinFormat::Requirements, PinFormat::Conda, PinFormat::UvLock, PinFormat::PyLock] {
+        let file = PinFile { path: Path::new("/nonexistent/pins"), format, archs: Arch::ALL };
+        if let Ok(pinned) = file.evaluate(&Process::default(), &String::from_utf8_lossy(bytes)) {
+            let _ = pinned.facts.consumer("./pins", None).map(|consumer| serde_json::to_string(&consumer).unwrap());
+        }
+    }
 }
 
 fn yaml(bytes: &[u8]) {

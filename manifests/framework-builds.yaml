@@ -11,7 +11,8 @@
 #   limit          a further requirement for GPUs below a capability, where pip would take a library that has dropped them
 #   x86_64, aarch64
 #                  the oldest glibc on which it and its dependencies install, and the GPUs that it has cubins for. With no
-#                  `cubins`, it compiles its code at run time. An architecture that is left out has no CUDA wheel.
+#                  `cubins`, it compiles its code at run time. `ptx` is the oldest GPU that it has PTX for. An architecture
+#                  that is left out has no CUDA wheel.
 #   checked        for each architecture, the versions whose real wheels were read, from `pip download --no-deps`.
 #                  Whatever isn't listed was NOT checked against a wheel. For a build on the project's own index, it rests
 #                  only on the project's documents: PyTorch's RELEASE.md, and its announcements of each support matrix.
@@ -131,13 +132,13 @@ jax:
       builds:
         - cuda: "13"
           requirement: "jax[cuda13]"
-          x86_64: &jax-13 {glibc: "2.27", cubins: [75, 80, 90, 100, 110, 120]}
+          x86_64: &jax-13 {glibc: "2.27", cubins: [75, 80, 90, 100, 110, 120], ptx: 120}
           aarch64: *jax-13
           checked: {x86_64: [0.12.1, 0.11.2], aarch64: [0.12.1]}
         - cuda: "12"
           requirement: "jax[cuda12]"
           limit: &cudnn {gpus_below: 7.5, requirement: nvidia-cudnn-cu12<9.11}
-          x86_64: &jax-12 {glibc: "2.27", cubins: [52, 60, 70, 80, 90, 100, 120]}
+          x86_64: &jax-12 {glibc: "2.27", cubins: [52, 60, 70, 80, 90, 100, 120], ptx: 120}
           aarch64: *jax-12
           checked: {x86_64: [0.12.1, 0.11.2], aarch64: [0.12.1]}
     - versions: [0.11.0]
@@ -164,7 +165,7 @@ jax:
       builds:
         - cuda: "13"
           requirement: "jax[cuda13]"
-          x86_64: &jax-13-no-thor {glibc: "2.27", cubins: [75, 80, 90, 100, 120]}
+          x86_64: &jax-13-no-thor {glibc: "2.27", cubins: [75, 80, 90, 100, 120], ptx: 120}
           aarch64: *jax-13-no-thor
           checked: {x86_64: [0.9.2, 0.8.3, 0.7.2]}
         - cuda: "12"
@@ -197,7 +198,7 @@ jax:
         - cuda: "12"
           requirement: "jax[cuda12]"
           limit: *cudnn
-          x86_64: &jax-hopper {glibc: "2.17", cubins: [52, 60, 70, 80, 90]}
+          x86_64: &jax-hopper {glibc: "2.17", cubins: [52, 60, 70, 80, 90], ptx: 90}
           aarch64: *jax-hopper
           checked: {x86_64: [0.5.3]}
     - versions: [0.5.0, 0.4.36, 0.4.35, 0.4.34]
@@ -241,7 +242,7 @@ tensorflow:
       builds:
         - cuda: "12"
           limit: *cudnn
-          x86_64: &tensorflow {glibc: "2.27", cubins: [60, 70, 80, 89, 90]}
+          x86_64: &tensorflow {glibc: "2.27", cubins: [60, 70, 80, 89, 90], ptx: 90}
           checked: {x86_64: [2.22.1, 2.22.0]}
     - versions: [2.21.0]
       python: [3.10, 3.11, 3.12, 3.13]
@@ -252,7 +253,7 @@ tensorflow:
       builds:
         - cuda: "12"
           limit: *cudnn
-          x86_64: &tensorflow-2-17 {glibc: "2.17", cubins: [60, 70, 80, 89, 90]}
+          x86_64: &tensorflow-2-17 {glibc: "2.17", cubins: [60, 70, 80, 89, 90], ptx: 90}
           checked: {x86_64: [2.20.0]}
     - versions: [2.19.1, 2.19.0, 2.18.1, 2.18.0]
       python: [3.9, 3.10, 3.11, 3.12]
@@ -266,12 +267,14 @@ tensorflow:
       python: [3.9, 3.10, 3.11, 3.12]
       builds:
         - cuda: "12.3"
-          x86_64: &tensorflow-maxwell {glibc: "2.17", cubins: [50, 60, 70, 80, 90]}
+          x86_64: &tensorflow-maxwell {glibc: "2.17", cubins: [50, 60, 70, 80, 90], ptx: 90}
           checked: {x86_64: [2.16.2, 2.16.1]}
     - versions: [2.15.1, 2.15.0]
       python: [3.9, 3.10, 3.11]
       builds:
-        - {cuda: "12.2", x86_64: &tensorflow-ampere {glibc: "2.17", cubins: [50, 60, 70, 75, 80]}, checked: {x86_64: [2.15.1]}}
+        - cuda: "12.2"
+          x86_64: &tensorflow-ampere {glibc: "2.17", cubins: [50, 60, 70, 75, 80], ptx: 80}
+          checked: {x86_64: [2.15.1]}
     # The extra of 2.14 needs TensorRT, which has no wheel on the default index.
     - versions: [2.14.1, 2.14.0]
       python: [3.9, 3.10, 3.11]
@@ -279,7 +282,7 @@ tensorflow:
         - cuda: "11.8"
           requirement: tensorflow
           no_libraries: true
-          x86_64: &tensorflow-kepler {glibc: "2.17", cubins: [35, 50, 60, 70, 75, 80]}
+          x86_64: &tensorflow-kepler {glibc: "2.17", cubins: [35, 50, 60, 70, 75, 80], ptx: 80}
           checked: {x86_64: [2.14.1]}
     - versions: [2.13.1, 2.13.0]
       python: [3.8, 3.9, 3.10, 3.11]
@@ -293,7 +296,7 @@ cupy:
       builds:
         - cuda: "12"
           requirement: "cupy-cuda12x[ctk]"
-          x86_64: &cupy-12-2-24 {glibc: "2.24", cubins: [50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100f, 120f]}
+          x86_64: &cupy-12-2-24 {glibc: "2.24", cubins: [50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100f, 120f], ptx: 100}
           aarch64: *cupy-12-2-24
           checked: {x86_64: [14.3.0]}
     - versions: [14.2.0, 14.1.1, 14.1.0]
@@ -301,12 +304,12 @@ cupy:
       builds:
         - cuda: "13"
           requirement: "cupy-cuda13x[ctk]"
-          x86_64: &cupy-13 {glibc: "2.27", cubins: [75, 80, 86, 89, 90, 100f, 120f]}
-          aarch64: &cupy-13-arm {glibc: "2.27", cubins: [75, 80, 86, 87, 89, 90, 100f, 110, 120f]}
+          x86_64: &cupy-13 {glibc: "2.27", cubins: [75, 80, 86, 89, 90, 100f, 120f], ptx: 120}
+          aarch64: &cupy-13-arm {glibc: "2.27", cubins: [75, 80, 86, 87, 89, 90, 100f, 110, 120f], ptx: 120}
           checked: {x86_64: [14.2.0], aarch64: [14.2.0]}
         - cuda: "12"
           requirement: "cupy-cuda12x[ctk]"
-          x86_64: &cupy-12 {glibc: "2.17", cubins: [50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100f, 120f]}
+          x86_64: &cupy-12 {glibc: "2.17", cubins: [50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100f, 120f], ptx: 100}
           aarch64: *cupy-12
           checked: {x86_64: [14.2.0], aarch64: [14.2.0]}
     - versions: [14.0.1, 14.0.0]
@@ -332,7 +335,7 @@ cupy:
         - cuda: "11"
           requirement: cupy-cuda11x
           no_libraries: true
-          x86_64: &cupy-11 {glibc: "2.17", cubins: [35, 37, 50, 52, 60, 61, 70, 75, 80, 86, 89, 90]}
+          x86_64: &cupy-11 {glibc: "2.17", cubins: [35, 37, 50, 52, 60, 61, 70, 75, 80, 86, 89, 90], ptx: 90}
           checked: {x86_64: [13.6.0]}
     - versions: [13.4.1, 13.4.0]
       python: [3.9, 3.10, 3.11, 3.12, 3.13]
@@ -340,7 +343,7 @@ cupy:
         - cuda: "12"
           requirement: cupy-cuda12x
           no_libraries: true
-          x86_64: &cupy-12-8 {glibc: "2.17", cubins: [50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100, 120]}
+          x86_64: &cupy-12-8 {glibc: "2.17", cubins: [50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100, 120], ptx: 100}
           aarch64: *cupy-12-8
           checked: {x86_64: [13.4.1]}
         - {cuda: "11", requirement: cupy-cuda11x, no_libraries: true, x86_64: *cupy-11, checked: {}}
@@ -350,7 +353,7 @@ cupy:
         - cuda: "12"
           requirement: cupy-cuda12x
           no_libraries: true
-          x86_64: &cupy-hopper {glibc: "2.17", cubins: [50, 52, 60, 61, 70, 75, 80, 86, 89, 90]}
+          x86_64: &cupy-hopper {glibc: "2.17", cubins: [50, 52, 60, 61, 70, 75, 80, 86, 89, 90], ptx: 90}
           aarch64: *cupy-hopper
           checked: {x86_64: [13.3.0]}
         - {cuda: "11", requirement: cupy-cuda11x, no_libraries: true, x86_64: *cupy-11, checked: {}}
@@ -412,7 +415,9 @@ onnxruntime:
     - versions: [1.28.0]
       python: [3.11, 3.12, 3.13, 3.14, 3.13t, 3.14t]
       builds:
-        - {cuda: "13", x86_64: &onnx-b200 {glibc: "2.27", cubins: [75, 80, 86, 89, 90a, 100a, 120a]}, checked: {x86_64: [1.28.0]}}
+        - cuda: "13"
+          x86_64: &onnx-b200 {glibc: "2.27", cubins: [75, 80, 86, 89, 90a, 100a, 120a], ptx: 120}
+          checked: {x86_64: [1.28.0]}
     # Its extras name packages that don't exist.
     - versions: [1.27.0]
       python: [3.11, 3.12, 3.13, 3.14, 3.13t, 3.14t]
@@ -423,7 +428,7 @@ onnxruntime:
       builds:
         - cuda: "12"
           limit: *cudnn
-          x86_64: &onnx-pascal {glibc: "2.27", cubins: [60, 70, 75, 80, 86, 90a]}
+          x86_64: &onnx-pascal {glibc: "2.27", cubins: [60, 70, 75, 80, 86, 90a], ptx: 90}
           checked: {x86_64: [1.26.0, 1.25.1, 1.24.4]}
     - versions: [1.23.2, 1.23.0, 1.22.0, 1.21.1, 1.21.0]
       python: [3.10, 3.11, 3.12, 3.13, 3.13t]
@@ -435,7 +440,7 @@ onnxruntime:
         - cuda: "12"
           requirement: onnxruntime-gpu
           no_libraries: true
-          x86_64: &onnx-maxwell {glibc: "2.27", cubins: [52, 60, 61, 70, 75, 80]}
+          x86_64: &onnx-maxwell {glibc: "2.27", cubins: [52, 60, 61, 70, 75, 80], ptx: 52}
           checked: {x86_64: [1.20.2]}
     - versions: [1.19.2, 1.19.0]
       python: [3.8, 3.9, 3.10, 3.11, 3.12]
@@ -451,5 +456,5 @@ onnxruntime:
         - cuda: "11"
           requirement: onnxruntime-gpu
           no_libraries: true
-          x86_64: &onnx-2-17 {glibc: "2.17", cubins: [52, 60, 61, 70, 75, 80]}
+          x86_64: &onnx-2-17 {glibc: "2.17", cubins: [52, 60, 61, 70, 75, 80], ptx: 52}
           checked: {x86_64: [1.16.3]}

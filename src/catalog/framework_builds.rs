@@ -62,6 +62,8 @@ pub struct Wheel {
     pub glibc: Version,
     /// `None` if it compiles all of its GPU code at run time.
     pub cubins: Option<Vec<GpuBuild>>,
+    /// The oldest GPU that it has PTX for.
+    pub ptx: Option<Capability>,
 }
 
 /// One version of a framework, built for one CUDA.

@@ -11,7 +11,7 @@ use crate::model::{Component, ComponentSpec, PythonRecord, ScopedName, Version, 
 #[serde(default, deny_unknown_fields)]
 pub struct Needs {
     components: Vec<ScopedName>,
-    met_by: BTreeMap<Component, Component>,
+    pub met_by: BTreeMap<Component, Component>,
     versions: IndexMap<VersionRange, Vec<ComponentSpec>>,
     pub same_series: bool,
     pub extension_headers: BTreeSet<Component>,

@@ -11,6 +11,7 @@ mod hardware;
 pub mod import;
 mod names;
 mod nvidia_files;
+mod pinned_packages;
 mod presets;
 mod run_time_compilers;
 
@@ -24,13 +25,14 @@ use serde_json::value::RawValue;
 pub use baseline::BASELINE;
 pub use crates::{crate_features, crate_needs};
 pub use framework_builds::{PublishedBuild, Wheel};
-pub use framework_spec::FrameworkSpec;
+pub use framework_spec::{FrameworkSpec, cuda_agrees, cuda_tag, specifiers_accept};
 pub use frameworks::{Clue, CluePlace, Framework, Listing};
 pub use hardware::HARDWARE;
 pub use names::{
     DriverSpec, GpuSpec, capability_of, card_named_in, implies_arm, is_driver_version, is_jetson, supports_forward,
 };
 pub use nvidia_files::{is_not_redistributable, is_nvidia_name, is_unavailable_library};
+pub use pinned_packages::{FrameworkPins, PINNED_PACKAGES, ReleasePackages};
 pub use presets::{PRESETS, preset};
 pub use run_time_compilers::RunTimeCompiler;
 

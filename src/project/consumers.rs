@@ -10,7 +10,7 @@ use super::{LOCK_FILE, SettingSources};
 use crate::catalog::{PRESETS, preset};
 use crate::error::{Error, Result};
 use crate::inspect::{self, FileNeed};
-use crate::model::{Component, Consumer, Request, format_1};
+use crate::model::{Component, Consumer, CudaRange, Request, format_1};
 use crate::python::Environment;
 use crate::util::text;
 
@@ -24,7 +24,7 @@ enum Entry {
         needs: Vec<FileNeed>,
     },
     Tree(SourceTree),
-    /// A Python environment. Its files are scanned only if it has no framework.
+    /// A Python environment, or a file of pins. An environment's files are scanned only if it has no framework.
     Python(Consumer, Vec<FileNeed>),
 }
 
@@ -41,7 +41,8 @@ impl SettingSources<'_> {
         let values = values.iter().flat_map(|value| split_presets(value));
         // `--for none` is how users remove the lock's consumers.
         let values = values.filter(|value| !value.eq_ignore_ascii_case("none"));
-        let mut entries: Vec<Entry> = values.map(|value| self.read_entry(value, base)).try_collect()?;
+        let mut entries: Vec<Entry> =
+            values.map(|value| self.read_entry(value, base, request.cuda.as_ref())).try_collect()?;
         // The old consumers are being replaced, so they must not count in the check of the format.
         request.consumers.clear();
         if self.keeps_format_1(request, &entries) {
@@ -78,7 +79,7 @@ impl SettingSources<'_> {
     }
 
     /// A path in `value` is relative to `base`.
-    fn read_entry(&self, value: &str, base: &Path) -> Result<Entry> {
+    fn read_entry(&self, value: &str, base: &Path, cuda: Option<&CudaRange>) -> Result<Entry> {
         if let Some(preset) = preset(value) {
             return Ok(Entry::Known(match self.locked_consumer(&preset.name) {
                 // Use the lock's copy, so that a change to the preset in a later cudapin doesn't make the lock outdated.
@@ -88,6 +89,9 @@ impl SettingSources<'_> {
         }
         let path = self.process.resolve(base, Path::new(value));
         let name = inspect::name_of(&path, &self.project.root);
+        if let Some(consumer) = self.read_pin_file(&path, &name, cuda)? {
+            return Ok(Entry::Python(consumer, Vec::new()));
+        }
         if let Some(environment) =
             Environment::at(&path).filter(|_| !value.is_empty() && !inspect::is_source_tree(&path))
         {

@@ -7,6 +7,7 @@ mod consumers;
 mod edit;
 mod image;
 mod lock;
+mod pin_file;
 mod python;
 mod settings;
 mod source_tree;

@@ -158,6 +158,7 @@ impl SettingSources<'_> {
     /// With no `for` in the flags or `cudapin.yaml`, the lock's consumers stay. Only `--upgrade` reads its environments anew.
     pub(super) fn review_locked_environments(&self, request: &mut Request) -> Result<()> {
         for consumer in &mut request.consumers {
+            self.review_locked_pin_file(consumer, request.cuda.as_ref())?;
             let Some(environment) = self.project.python_environment(self.process, consumer) else { continue };
             if self.upgrade || self.locked.is_some_and(format_1::can_read) {
                 if let Some((read, _)) = self.read_environment(&environment, &consumer.name)? {

@@ -43,6 +43,21 @@ impl SettingSources<'_> {
         Ok(self.targets()?.list)
     }
 
+    /// The targets' architectures, found without probing or warning.
+    pub(super) fn target_archs(&self) -> Result<Vec<Arch>> {
+        // A pipe can be read only once, and that is for the targets themselves.
+        let can_read_twice = self.overrides.target.iter().all(|path| self.process.input(path).is_file());
+        let mut readings = if can_read_twice { self.read_listed()? } else { Vec::new() };
+        if readings.is_empty() {
+            readings.extend(self.locked.iter().flat_map(|locked| &locked.targets).map(without_assumptions));
+        }
+        if readings.is_empty() {
+            readings.push(Reading::default());
+        }
+        readings.iter_mut().for_each(|reading| self.override_with_flags(reading));
+        Ok(readings.into_iter().map(|reading| self.to_target(reading).arch).unique().collect())
+    }
+
     /// The machines that the flags, files or lock describe, without probing or assuming anything.
     pub fn stated_readings(&self) -> Result<Vec<Reading>> {
         let mut readings = self.listed_readings()?;

@@ -8,6 +8,7 @@ mod facts;
 mod installed;
 mod interpreter;
 mod own_cuda;
+mod pins;
 mod requirement;
 mod supplied;
 mod survey;
@@ -22,6 +23,7 @@ pub use {
     installed::{Installed, Origin, normalised_name, release_of},
     interpreter::FoundPython,
     own_cuda::{CudaFolders, OwnCuda},
+    pins::{PinFile, PinFormat, Pinned},
     supplied::Supplied,
     survey::{SavedSurveys, Survey},
 };

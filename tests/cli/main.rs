@@ -54,6 +54,7 @@ mod pack_environments;
 mod pack_programs;
 mod permissions;
 mod pick;
+mod pin_files;
 mod probe;
 mod promises;
 mod python_test;

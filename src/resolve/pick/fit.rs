@@ -17,6 +17,7 @@ pub enum Misfit {
         has: Version,
     },
     NoCode(Gpu),
+    OnlyPtx(Gpu),
     /// Its CUDA doesn't suit the driver or a GPU.
     Cuda(Obstacle),
 }
@@ -29,6 +30,7 @@ impl fmt::Display for Misfit {
             Self::Python(python) => write!(f, "has no wheel for Python {python}"),
             Self::Glibc { needs, has } => write!(f, "needs glibc {needs}, not {has}"),
             Self::NoCode(gpu) => write!(f, "has no code for {gpu}"),
+            Self::OnlyPtx(gpu) => write!(f, "has only PTX for {gpu}, which the driver would take minutes to compile"),
             Self::Cuda(obstacle) => obstacle.fmt(f),
         }
     }
@@ -62,7 +64,8 @@ fn gpu_misfit(build: &PublishedBuild, wheel: &Wheel, gpu: &Gpu, driver_cuda: Opt
     // Before CUDA 13, NVIDIA's wheels for Arm serve only servers.
     let needs_jetson_libraries = HARDWARE.is_system_on_chip(capability) && series.major < 13;
     if !has_cubin || needs_jetson_libraries {
-        return Some(Misfit::NoCode(gpu.clone()));
+        let has_ptx = !needs_jetson_libraries && wheel.ptx.is_some_and(|oldest| oldest <= capability);
+        return Some(if has_ptx { Misfit::OnlyPtx(gpu.clone()) } else { Misfit::NoCode(gpu.clone()) });
     }
     gpu_obstacle(series, gpu).map(Misfit::Cuda)
 }

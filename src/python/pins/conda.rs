@@ -1,0 +1,113 @@
+//! conda's `environment.yml`.
+//!
+//! rattler's type for it refuses the whole file over one line that it can't parse, and over selectors such as `sel(linux)`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rattler_conda_types::{MatchSpec, ParseStrictness};
+use serde::Deserialize;
+use yaml_serde::Value;
+
+use super::Listing;
+use super::pin::{self, Pin};
+use super::requirements::Reader;
+use crate::error::{Error, Result};
+use crate::util::yaml::Document;
+
+const OTHER_SYSTEMS: [&str; 4] = ["osx", "win", "win64", "not linux"];
+
+#[derive(Deserialize)]
+struct EnvironmentFile {
+    channels: Option<Vec<Value>>,
+    dependencies: Option<Vec<Dependency>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Dependency {
+    Spec(String),
+    /// `pip` with its requirements, or mamba's selector with a package.
+    Sections(BTreeMap<String, Value>),
+    Other(serde::de::IgnoredAny),
+}
+
+pub fn parse(path: &Path, text: &str) -> Result<Listing> {
+    let file: EnvironmentFile = Document::new(path, &without_other_systems(text))?.parse()?;
+    let dependencies = file.dependencies.ok_or_else(|| {
+        Error::invalid_input(format!("{} has no `dependencies`, so it isn't a conda environment file", path.display()))
+    })?;
+    let mut reader = Reader::default();
+    for dependency in &dependencies {
+        add_dependency(&mut reader, path, dependency).map_err(|error| error.at(path.display()))?;
+    }
+    // A channel such as nvidia/label/cuda-12.1.0 holds one release.
+    let label = file.channels.iter().flatten().filter_map(Value::as_str).find(|name| name.contains("label/cuda-"));
+    let mut listing = reader.listing;
+    listing.pins.extend(label.and_then(|channel| {
+        Some(Pin { is_conda: true, ..Pin::exact("cuda-version", channel.rsplit_once("cuda-")?.1) })
+    }));
+    Ok(listing)
+}
+
+/// conda-lock's selectors are comments, such as `# [osx]`. The lines are kept empty, so that their numbers stay.
+fn without_other_systems(text: &str) -> String {
+    let is_for_other = |line: &str| {
+        let selector =
+            line.rsplit_once('#').and_then(|(_, comment)| comment.trim().strip_prefix('[')?.strip_suffix(']'));
+        selector.is_some_and(|selector| OTHER_SYSTEMS.contains(&selector))
+    };
+    text.lines().flat_map(|line| [if is_for_other(line) { "" } else { line }, "\n"]).collect()
+}
+
+fn add_dependency(reader: &mut Reader, path: &Path, dependency: &Dependency) -> Result<()> {
+    match dependency {
+        Dependency::Spec(spec) => add_spec(&mut reader.listing, spec),
+        Dependency::Sections(sections) => sections.iter().try_for_each(|(key, value)| match (&**key, value) {
+            ("pip", Value::Sequence(lines)) => {
+                lines.iter().filter_map(Value::as_str).try_for_each(|line| reader.add_line(path, line, false))
+            }
+            ("sel(linux)" | "sel(unix)", Value::String(spec)) => add_spec(&mut reader.listing, spec),
+            _ => Ok(()),
+        }),
+        Dependency::Other(_) => Ok(()),
+    }
+}
+
+fn add_spec(listing: &mut Listing, spec: &str) -> Result<()> {
+    if name_in(spec) == "python" {
+        listing.python = parse_any_spec(spec).ok().map(|pin| pin.versions);
+    }
+    listing.pins.extend(parse_spec(spec).map_err(Error::invalid_input)?);
+    Ok(())
+}
+
+fn name_in(spec: &str) -> String {
+    pin::leading_name(spec.rsplit("::").next().unwrap_or(spec).trim())
+}
+
+/// `None` for a package that has nothing to do with CUDA.
+pub fn parse_spec(spec: &str) -> Result<Option<Pin>, String> {
+    // `conda list --export` lists pip's packages too, and their versions may be ones that conda can't parse.
+    if let Some((name, version)) = spec.strip_suffix("=pypi_0").and_then(|rest| rest.split_once('=')) {
+        return Ok(Some(Pin::exact(name, version)).filter(|pin| pin::is_relevant(&pin.name)));
+    }
+    pin::is_relevant(&name_in(spec)).then(|| parse_any_spec(spec)).transpose()
+}
+
+fn parse_any_spec(spec: &str) -> Result<Pin, String> {
+    let (channel, rest) = spec.rsplit_once("::").unwrap_or(("", spec));
+    let parsed = MatchSpec::from_str(rest, ParseStrictness::Lenient)
+        .map_err(|error| format!("`{spec}` isn't a package that conda accepts: {error}"))?;
+    // conda's ranges are pip's, apart from alternatives, which are left open.
+    let range = parsed.version.map(|range| range.to_string()).unwrap_or_default();
+    let range = if range.starts_with(|first: char| first.is_ascii_digit()) { format!("=={range}") } else { range };
+    let build = parsed.build.map(|build| build.to_string()).unwrap_or_default();
+    Ok(Pin {
+        name: name_in(spec),
+        is_conda: true,
+        versions: range.parse().unwrap_or_default(),
+        origin: format!("{build} {channel}"),
+        ..Pin::default()
+    })
+}

@@ -1,0 +1,107 @@
+//! `--for` with a file of pins, and `--cuda` with a component's version. The formats' details have unit tests.
+
+use serde_json::Value;
+
+use crate::docs::read;
+use crate::support::{Ran, World};
+
+const TARGET: &str = "--driver 580 --gpu a100 --glibc 2.28 --arch x86_64";
+
+fn lock(world: &World, flags: &str) -> Ran {
+    world.run(&format!("lock --json {TARGET} {flags}"))
+}
+
+fn components(result: &Value) -> Vec<&str> {
+    result["packages"].as_array().unwrap().iter().map(|package| package["component"].as_str().unwrap()).collect()
+}
+
+/// uv wrote the two locks. Their lists of files were then removed, and their index renamed.
+#[test]
+fn each_format_gives_its_release_and_nothing_that_its_pins_bring() {
+    for (name, cuda) in
+        [("requirements.txt", "12.1.1"), ("environment.yml", "11.6."), ("uv.lock", "12.4.1"), ("pylock.toml", "12.4.1")]
+    {
+        let world = World::bare();
+        world.write(name, read(&format!("tests/fixtures/pins/{name}")));
+        let result = lock(&world, &format!("--for {name}")).ok().never("warning").json();
+        assert!(result["cuda"].as_str().unwrap().starts_with(cuda), "{result}");
+        assert_eq!(components(&result), [""; 0], "{name}");
+        world.run("lock --check").ok();
+    }
+}
+
+#[test]
+fn what_the_pins_lack_is_locked() {
+    let world = World::bare();
+    world.write("requirements.txt", "cupy-cuda12x\nnvidia-cublas-cu12==12.4.5.8\nnvidia-cuda-nvrtc-cu12==12.4.127\n");
+    let result = lock(&world, "--for requirements.txt").ok().json();
+    let locked = components(&result);
+    assert!(result["cuda"] == "12.4.1" && locked.contains(&"cufft") && !locked.contains(&"cublas"), "{result}");
+
+    world.write("requirements.txt", "torch==2.6.0\n");
+    let result = lock(&world, "--for requirements.txt --with nvcc").ok().json();
+    assert!(result["cuda"] == "12.4.1" && components(&result).contains(&"nvcc"), "{result}");
+}
+
+#[test]
+fn a_file_from_powershell_reads_the_same() {
+    let world = World::bare();
+    let text = "\u{feff}numpy==2.0.0\r\ntorch==2.6.0+cu118 \\\r\n    --hash=sha256:00\r\n";
+    world.write("Requirements.TXT", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>());
+    assert_eq!(lock(&world, "--for Requirements.TXT").ok().json()["cuda"], "11.8.0");
+}
+
+#[test]
+fn a_file_that_settles_no_cuda_says_so_and_each_hint_settles_it() {
+    let world = World::bare();
+    world.write("requirements.txt", "numpy\n");
+    lock(&world, "--for requirements.txt").exits(2).says("requirements.txt pins neither CUDA nor a framework");
+    world.write("pyproject.toml", "");
+    lock(&world, "--for pyproject.toml").exits(2).says("uv pip compile");
+    world.write("requirements.txt", "torch\n");
+    lock(&world, "--for requirements.txt").exits(2).says("doesn't say which CUDA").says("`cudapin pick torch`");
+    assert!(!world.path("cudapin.lock").exists());
+    assert_eq!(lock(&world, "--for requirements.txt --cuda 12.4 --dry-run").ok().json()["cuda"], "12.4.1");
+    for framework in ["torch", "jax", "tensorflow", "cupy", "numba", "onnxruntime"] {
+        let picked = world.run(&format!("pick {framework} --python 3.12 --json {TARGET}")).ok().json();
+        world.write("requirements.txt", picked["requirements"][0].as_str().unwrap());
+        let locked = lock(&world, "--for requirements.txt --dry-run").ok().json();
+        assert!(locked["cuda"].as_str().unwrap().starts_with(picked["cuda"].as_str().unwrap()), "{picked}\n{locked}");
+    }
+}
+
+#[test]
+fn a_changed_pin_is_noticed_and_other_lines_are_not() {
+    let world = World::bare();
+    world.write("requirements.txt", "torch==2.6.0\n");
+    lock(&world, "--for requirements.txt").ok();
+    world.write("requirements.txt", "numpy\ntorch==2.6.0\n");
+    world.run("lock --check").ok().never("has changed");
+    world.write("requirements.txt", "torch==2.7.1\n");
+    world.run("lock").ok().says("requirements.txt has changed").says("--for requirements.txt");
+    world.run("lock --check --for requirements.txt").exits(1);
+    assert_eq!(world.run("lock --json --upgrade").ok().json()["cuda"], "12.6.3");
+    std::fs::remove_file(world.path("requirements.txt")).unwrap();
+    world.run("lock --check").ok();
+}
+
+#[test]
+fn a_pinned_build_with_no_code_for_a_target_gets_a_warning() {
+    let world = World::bare();
+    world.write("requirements.txt", "torch==2.8.0\n");
+    world
+        .run("lock --driver 580 --gpu p100 --glibc 2.28 --arch x86_64 --for requirements.txt")
+        .ok()
+        .says("no code for P100");
+}
+
+#[test]
+fn a_components_version_means_its_release() {
+    let world = World::bare();
+    for (version, release) in [("12.1.105", "12.1.1"), ("V12.4.131", "12.4.1"), ("11.8.89", "11.8.0")] {
+        assert_eq!(lock(&world, &format!("--cuda {version}")).ok().json()["cuda"], release);
+        assert!(world.read("cudapin.lock").contains("version: 1"));
+        world.run(&format!("lock --check --cuda {version}")).ok();
+    }
+    lock(&world, "--cuda 12.1.999").exits(1);
+}
