@@ -111,7 +111,10 @@ pub fn components_help() -> String {
 
 fn for_help() -> String {
     let presets = PRESETS.iter().map(|preset| &preset.name).join(", ");
-    format!("Install what this needs: {presets}, or the path of a program, library, folder or source tree; repeatable")
+    format!(
+        "Install what this needs: {presets}, or the path of a program, library, folder, source tree, Python environment \
+         or file of pins; repeatable"
+    )
 }
 
 #[derive(clap::Args)]
