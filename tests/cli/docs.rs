@@ -83,7 +83,12 @@ fn arguments(line: &str) -> Vec<String> {
     let mut words = shlex::split(completed).unwrap_or_else(|| panic!("a shell can't parse `cudapin {line}`"));
     for index in 1..words.len() {
         if Regex::new("^[A-Z]+$").unwrap().is_match(&words[index]) {
-            words[index] = if words[index - 1] == "--glibc" { "2.28" } else { "12" }.to_owned();
+            let value = match &*words[index - 1] {
+                "--glibc" => "2.28",
+                "pick" => "torch",
+                _ => "12",
+            };
+            words[index] = value.to_owned();
         }
     }
     words
