@@ -14,10 +14,11 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use itertools::Itertools;
+use object::ReadRef;
 use object::read::elf::{FileHeader, SectionHeader};
-use object::{ReadCache, ReadRef};
 
 use super::dynamic::{Dynamic, ENDIAN};
+use super::limited::LimitedCache;
 use crate::model::{Capability, CudaVersion};
 
 const MAGIC: u64 = 0xBA55_ED50;
@@ -85,7 +86,7 @@ impl fmt::Display for GpuBuild {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct GpuCode {
     pub builds: BTreeSet<GpuBuild>,
     /// Where in the file the containers are. Text that looks like PTX there has been accounted for.
@@ -119,7 +120,7 @@ fn has_kernels(header: &[u8], body: &[u8]) -> bool {
 impl GpuCode {
     pub fn read(file: impl Read + Seek) -> Self {
         let mut code = Self::default();
-        let _ = code.add_containers(&ReadCache::new(file));
+        let _ = code.add_containers(&LimitedCache::new(file));
         code
     }
 

@@ -3,6 +3,7 @@
 mod dynamic;
 mod gpu_code;
 mod interpreter;
+mod limited;
 pub mod loader;
 mod needs;
 mod rpath;

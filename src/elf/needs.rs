@@ -4,12 +4,16 @@ use std::io::{Read, Seek};
 use std::path::Path;
 
 use object::read::elf::FileHeader;
-use object::{ReadCache, ReadRef, elf};
+use object::{ReadRef, elf};
 
 use super::dynamic::{Dynamic, ENDIAN};
+use super::limited::LimitedCache;
 use super::versions::needed_versions;
 use crate::disk::{FileSystem, Local};
 use crate::model::{Arch, Version};
+
+/// Real files need at most a few hundred libraries. This bounds the work for a damaged one.
+const MAX_LIBRARIES: usize = 2000;
 
 #[derive(Clone, Default)]
 pub struct Needs {
@@ -36,7 +40,7 @@ pub fn needs_in(files: &dyn FileSystem, path: &Path) -> Option<Needs> {
 
 /// `None` for a file that isn't a well-formed, 64-bit program or shared library.
 pub fn needs(file: impl Read + Seek) -> Option<Needs> {
-    let cache = ReadCache::new(file);
+    let cache = LimitedCache::new(file);
     let file = Dynamic::parse(&cache)?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let strings = |tag| file.values(tag).filter_map(|index| file.string(index)).map(text);
@@ -49,7 +53,7 @@ pub fn needs(file: impl Read + Seek) -> Option<Needs> {
         },
         interpreter: file.interpreter().map(text),
         soname: strings(elf::DT_SONAME).last(),
-        libraries: strings(elf::DT_NEEDED).collect(),
+        libraries: strings(elf::DT_NEEDED).take(MAX_LIBRARIES).collect(),
         rpath: if runpath.is_some() { None } else { strings(elf::DT_RPATH).last() },
         runpath,
         glibc: newest_glibc(&file),

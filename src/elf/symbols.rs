@@ -5,10 +5,12 @@ use std::io::{Read, Seek};
 
 use object::elf::Sym64;
 use object::read::elf::{ElfFile64, Sym};
-use object::{LittleEndian, Object, ObjectSymbol, ReadCache};
+use object::{LittleEndian, Object, ObjectSymbol};
+
+use super::limited::LimitedCache;
 
 fn names(file: impl Read + Seek, wanted: fn(&Sym64<LittleEndian>) -> bool) -> BTreeSet<String> {
-    let cache = ReadCache::new(file);
+    let cache = LimitedCache::new(file);
     let Ok(file) = ElfFile64::<LittleEndian, _>::parse(&cache) else { return BTreeSet::new() };
     let symbols = file.dynamic_symbols().filter(|symbol| wanted(symbol.elf_symbol()));
     symbols.filter_map(|symbol| symbol.name().ok().map(str::to_owned)).collect()

@@ -3,8 +3,10 @@
 //! Paths and symlinks are resolved within the image, so no path in a base can reach the build machine's files.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Bound;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -12,12 +14,23 @@ use std::sync::Arc;
 use crate::disk::{FileSystem, ReadSeek};
 use crate::elf::Patch;
 use crate::error::{Error, ErrorKind, Result};
+use crate::util::text;
 
 const MAX_SYMLINK_HOPS: usize = 40;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_NODES: usize = 5_000_000;
+/// For all paths and symlink targets together.
+const MAX_PATH_BYTES: usize = 512 << 20;
+/// Linux's `PATH_MAX`.
+const MAX_BYTES_IN_PATH: usize = 4096;
 
-/// A file's contents: in memory, or a range of a file on disk.
+/// Bytes that are decompressed as they are read.
+pub trait ReadAt: std::fmt::Debug + Send + Sync {
+    /// Reads at least one byte. The caller doesn't read past the end.
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
+}
+
+/// A file's contents: in memory, or a range of a file on disk or of compressed data.
 #[derive(Clone, Debug)]
 pub enum Data {
     Bytes(Vec<u8>),
@@ -31,6 +44,11 @@ pub enum Data {
         original: Box<Data>,
         patches: Vec<Patch>,
     },
+    Packed {
+        source: Arc<dyn ReadAt>,
+        offset: u64,
+        length: u64,
+    },
 }
 
 impl Data {
@@ -41,7 +59,7 @@ impl Data {
     pub fn len(&self) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
-            Self::Slice { length, .. } => *length,
+            Self::Slice { length, .. } | Self::Packed { length, .. } => *length,
             Self::Patched { original, patches } => {
                 patches.iter().map(|Patch(offset, bytes)| offset + bytes.len() as u64).fold(original.len(), u64::max)
             }
@@ -130,6 +148,9 @@ impl Reader<'_> {
                     })?,
                 }
             }
+            (Data::Packed { source, offset, .. }, _) => {
+                source.read_at(&mut buffer[..wanted], offset + self.position)?
+            }
             (Data::Bytes(bytes), _) => (&bytes[self.position as usize..]).read(buffer)?,
             _ => 0,
         })
@@ -208,27 +229,31 @@ impl Node {
 
 /// Nodes by absolute path. Sorting puts each folder just before its contents.
 #[derive(Clone, Debug)]
-pub struct Files(BTreeMap<PathBuf, Node>);
+pub struct Files {
+    nodes: BTreeMap<PathBuf, Node>,
+    /// Of everything that was ever put, to bound the memory that an archive can take.
+    path_bytes: usize,
+}
 
 impl Default for Files {
     fn default() -> Self {
-        Self(BTreeMap::from([("/".into(), Node::folder(Layer::Base))]))
+        Self { nodes: BTreeMap::from([("/".into(), Node::folder(Layer::Base))]), path_bytes: 0 }
     }
 }
 
 impl Files {
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&Path, &Node)> {
-        self.0.iter().map(|(path, node)| (path.as_path(), node))
+        self.nodes.iter().map(|(path, node)| (path.as_path(), node))
     }
 
     /// The contents of each regular file, in the order of their paths.
     pub fn contents(&self) -> impl Iterator<Item = &Arc<Data>> {
-        self.0.values().filter_map(|node| if let Kind::File(data) = &node.kind { Some(data) } else { None })
+        self.nodes.values().filter_map(|node| if let Kind::File(data) = &node.kind { Some(data) } else { None })
     }
 
     /// Everything below a resolved path.
     pub fn under<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Node)> {
-        let after = self.0.range::<Path, _>((std::ops::Bound::Excluded(folder), std::ops::Bound::Unbounded));
+        let after = self.nodes.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
         after.map(|(path, node)| (path.as_path(), node)).take_while(move |(path, _)| path.starts_with(folder))
     }
 
@@ -244,7 +269,7 @@ impl Files {
                 Component::Normal(name) => {
                     resolved.push(name);
                     if hops < MAX_SYMLINK_HOPS
-                        && let Some(Node { kind: Kind::Symlink(target), .. }) = self.0.get(&resolved)
+                        && let Some(Node { kind: Kind::Symlink(target), .. }) = self.nodes.get(&resolved)
                     {
                         hops += 1;
                         resolved.pop();
@@ -266,12 +291,12 @@ impl Files {
     }
 
     pub fn get(&self, path: impl AsRef<Path>) -> Option<&Node> {
-        self.0.get(&self.resolve(path))
+        self.nodes.get(&self.resolve(path))
     }
 
     /// Like [`Self::get`], but returns a symlink itself and not its target.
     pub fn get_no_follow(&self, path: impl AsRef<Path>) -> Option<&Node> {
-        self.0.get(&self.resolve_parent(path))
+        self.nodes.get(&self.resolve_parent(path))
     }
 
     pub fn data(&self, path: impl AsRef<Path>) -> Option<&Data> {
@@ -289,20 +314,30 @@ impl Files {
         let path = self.resolve_parent(path);
         let kind = if node.layer == Layer::App { ErrorKind::BadCopy } else { ErrorKind::BadBase };
         let refuse = |why: &str| Err(Error::new(kind, format!("{} can't be put in the image: {why}", path.display())));
-        if self.0.len() > MAX_NODES || path.iter().any(|name| name.len() > MAX_NAME_BYTES) {
+        if self.nodes.len() > MAX_NODES || path.iter().any(|name| name.len() > MAX_NAME_BYTES) {
             return refuse(&format!("the limits are {MAX_NODES} files, and {MAX_NAME_BYTES} bytes in a name"));
         }
-        for parent in path.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
-            if !self.0.entry(parent.to_owned()).or_insert_with(|| Node::folder(node.layer)).is_folder() {
-                return refuse(&format!("{} isn't a folder", parent.display()));
-            }
+        if path.as_os_str().len() > MAX_BYTES_IN_PATH || self.path_bytes > MAX_PATH_BYTES {
+            return refuse(&format!(
+                "the limits are {MAX_BYTES_IN_PATH} bytes in a path, and {} in all",
+                text::size(MAX_PATH_BYTES as u64)
+            ));
         }
+        let missing =
+            path.ancestors().skip(1).take_while(|parent| !self.nodes.contains_key(*parent)).collect::<Vec<_>>();
+        if let Some(parent) = path.ancestors().nth(missing.len() + 1).filter(|it| !self.nodes[*it].is_folder()) {
+            return refuse(&format!("{} isn't a folder", parent.display()));
+        }
+        let target = if let Kind::Symlink(target) = &node.kind { target.as_path() } else { Path::new("") };
+        self.path_bytes +=
+            missing.iter().chain([&path.as_path(), &target]).map(|it| it.as_os_str().len()).sum::<usize>();
+        self.nodes.extend(missing.into_iter().map(|parent| (parent.to_owned(), Node::folder(node.layer))));
         match path.parent() {
             _ if node.is_folder() => {}
             Some(_) => self.remove(&path),
             None => return refuse("the root must be a folder"),
         }
-        self.0.insert(path, node);
+        self.nodes.insert(path, node);
         Ok(())
     }
 
@@ -314,14 +349,14 @@ impl Files {
         let path = self.resolve_parent(path);
         self.remove_contents(&path);
         if path.parent().is_some() {
-            self.0.remove(&path);
+            self.nodes.remove(&path);
         }
     }
 
     /// Removes everything below a resolved path.
     pub fn remove_contents(&mut self, folder: &Path) {
         for path in self.under(folder).map(|(path, _)| path.to_owned()).collect::<Vec<_>>() {
-            self.0.remove(&path);
+            self.nodes.remove(&path);
         }
     }
 
@@ -329,7 +364,8 @@ impl Files {
     pub fn only_layers(&self, layers: &[Layer]) -> Self {
         let wanted =
             self.iter().filter(|(_, node)| layers.contains(&node.layer)).flat_map(|(path, _)| path.ancestors());
-        Self(wanted.chain([Path::new("/")]).map(|path| (path.to_owned(), self.0[path].clone())).collect())
+        let nodes = wanted.chain([Path::new("/")]).map(|path| (path.to_owned(), self.nodes[path].clone())).collect();
+        Self { nodes, ..*self }
     }
 }
 
@@ -340,8 +376,14 @@ impl FileSystem for Files {
 
     fn names_in(&self, folder: &Path) -> Vec<OsString> {
         let folder = self.resolve(folder);
-        let children = self.under(&folder).filter(|(path, _)| path.parent() == Some(&folder));
-        children.filter_map(|(path, _)| Some(path.file_name()?.to_owned())).collect()
+        let first_after = |path: &Path| {
+            let (next, _) = self.nodes.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded)).next()?;
+            next.starts_with(&folder).then_some(next)
+        };
+        // No name sorts after this one, so it skips everything below a child.
+        let last_name = OsStr::from_bytes(&[0xFF; MAX_NAME_BYTES + 1]);
+        let children = std::iter::successors(first_after(&folder), |child| first_after(&child.join(last_name)));
+        children.filter_map(|path| Some(path.file_name()?.to_owned())).collect()
     }
 
     fn is_file(&self, path: &Path) -> bool {

@@ -1,14 +1,17 @@
 //! Stacking an OCI image's layers.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::Unpacking;
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{Data, Files, Kind, Layer, Node};
+use crate::image::read::Gzip;
 use crate::reporter::Reporter;
 use crate::util::text;
 
@@ -19,28 +22,85 @@ const OPAQUE_WHITEOUT: &[u8] = b".wh..wh..opq";
 const MAX_GROWTH: u64 = 200;
 const GROWTH_ALLOWANCE: u64 = 256 << 20;
 
+/// For one entry's headers, which the `tar` crate reads into memory.
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+const MAX_MEMBERS: usize = 2_000_000;
+const MAX_NAME_BYTES_IN_ALL: usize = 256 << 20;
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+
+fn growth_limit(packed: u64) -> u64 {
+    packed.saturating_mul(MAX_GROWTH).saturating_add(GROWTH_ALLOWANCE)
+}
+
+fn too_large(limit: u64) -> Error {
+    let message = format!("it unpacks to more than {}, the limit for an archive of its size", text::size(limit));
+    Error::new(ErrorKind::BadBase, message)
+}
+
 /// Appends `reader` to `file`, and returns the length. `used` is the running total of bytes written, and it's an error
 /// for that to pass the limit for an archive of `packed` bytes.
 pub fn copy_with_limit(reader: impl Read, packed: u64, used: &mut u64, file: &mut fs_err::File) -> Result<u64> {
-    let limit = packed.saturating_mul(MAX_GROWTH).saturating_add(GROWTH_ALLOWANCE);
+    let limit = growth_limit(packed);
     let length = io::copy(&mut reader.take((limit - *used).saturating_add(1)), file)?;
     *used += length;
-    if *used > limit {
-        Err(Error::new(
-            ErrorKind::BadBase,
-            format!("it unpacks to more than {}, the limit for an archive of its size", text::size(limit)),
-        ))
-    } else {
+    if *used > limit { Err(too_large(limit)) } else { Ok(length) }
+}
+
+pub fn is_compressed(start: &[u8]) -> bool {
+    start.starts_with(GZIP_MAGIC) || start.starts_with(ZSTD_MAGIC)
+}
+
+pub fn is_tar(start: &[u8]) -> bool {
+    start.get(257..262) == Some(b"ustar")
+}
+
+impl Unpacking<'_> {
+    /// `name` is for the file in the scratch folder, if one is needed.
+    pub(super) fn decompress(&self, data: Data, name: &str) -> Result<Data> {
+        if !self.in_place || !data.head(2)?.starts_with(GZIP_MAGIC) {
+            if is_compressed(&data.head(4)?) {
+                fs_err::create_dir_all(self.scratch)?;
+            }
+            return decompress(data, &self.scratch.join(format!("{name}-{}", self.arch)));
+        }
+        let limit = growth_limit(data.len());
+        let indexed = Gzip::index(data, limit).map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => Error::from_cause(ErrorKind::BadBase, error),
+            _ => error.into(),
+        });
+        let (gzip, length) = indexed?.ok_or_else(|| too_large(limit))?;
+        Ok(Data::Packed { source: Arc::new(gzip), offset: 0, length })
+    }
+}
+
+/// Fails once it has read more than the allowance. Seeking is free.
+struct Rationed<'a, R> {
+    reader: R,
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.reader.read(buffer)?;
+        let left = self.allowance.get().checked_sub(length as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("an entry's header is too long"))?);
         Ok(length)
     }
 }
 
+impl<R: Seek> Seek for Rationed<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.reader.seek(to)
+    }
+}
+
 /// Decompresses gzip or zstd data into the file `output`. Any other data is returned unchanged.
-pub fn decompress(data: Data, output: &Path) -> Result<Data> {
+fn decompress(data: Data, output: &Path) -> Result<Data> {
     let reader = || data.open().map(|reader| BufReader::with_capacity(256 * 1024, reader));
-    let decoder: Box<dyn Read> = match data.head(4)?[..] {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(reader()?)),
-        [0x28, 0xb5, 0x2f, 0xfd] => Box::new(zstd::Decoder::with_buffer(reader()?)?),
+    let decoder: Box<dyn Read> = match data.head(4)? {
+        start if start.starts_with(GZIP_MAGIC) => Box::new(flate2::bufread::MultiGzDecoder::new(reader()?)),
+        start if start == ZSTD_MAGIC => Box::new(zstd::Decoder::with_buffer(reader()?)?),
         _ => return Ok(data),
     };
     let mut file = fs_err::File::create(output)?;
@@ -61,10 +121,21 @@ pub fn members(tar: &Data) -> Result<Vec<(PathBuf, Member)>> {
     let damaged = |error: io::Error| {
         Error::new(ErrorKind::BadBase, format!("it isn't a valid tar archive: {error}")).caused_by(error)
     };
-    let mut archive = tar::Archive::new(tar.open()?);
+    let allowance = Cell::new(MAX_HEADER_BYTES);
+    let mut archive = tar::Archive::new(Rationed { reader: tar.open()?, allowance: &allowance });
     let mut members = Vec::new();
+    let mut name_bytes = 0;
     for entry in archive.entries_with_seek().map_err(damaged)? {
         let entry = entry.map_err(damaged)?;
+        allowance.set(MAX_HEADER_BYTES);
+        name_bytes += entry.path_bytes().len() + entry.link_name_bytes().map_or(0, |target| target.len());
+        if members.len() == MAX_MEMBERS || name_bytes > MAX_NAME_BYTES_IN_ALL {
+            let names = text::size(MAX_NAME_BYTES_IN_ALL as u64);
+            return Err(Error::new(
+                ErrorKind::BadBase,
+                format!("it's over the limit of {MAX_MEMBERS} files, or {names} of names"),
+            ));
+        }
         let as_path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
         let path = Path::new("/").join(as_path(&entry.path_bytes()));
         let header = entry.header();
@@ -90,7 +161,7 @@ pub fn members(tar: &Data) -> Result<Vec<(PathBuf, Member)>> {
             tar::EntryType::GNUSparse => {
                 return Err(Error::new(
                     ErrorKind::BadBase,
-                    format!("{} is a sparse file, which isn't supported in a base", path.display()),
+                    format!("{} is a sparse file, which cudapin doesn't read", path.display()),
                 ));
             }
             tar::EntryType::XGlobalHeader => continue,
@@ -105,6 +176,9 @@ fn slice(whole: &Data, start: u64, length: u64) -> Result<Data> {
     match whole {
         _ if start.saturating_add(length) > whole.len() => Err(Error::new(ErrorKind::BadBase, "it ends early")),
         Data::Slice { path, offset, .. } => Ok(Data::Slice { path: path.clone(), offset: offset + start, length }),
+        Data::Packed { source, offset, .. } => {
+            Ok(Data::Packed { source: Arc::clone(source), offset: offset + start, length })
+        }
         Data::Bytes(_) | Data::Patched { .. } => {
             let mut bytes = Vec::new();
             whole.append_to(&mut bytes, start, length as usize)?;

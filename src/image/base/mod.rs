@@ -9,6 +9,7 @@ mod sif;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use default::{from_entries, newest_glibc, pin_default};
 pub use folder::{Keep, add_folder};
@@ -16,6 +17,7 @@ pub use oci::{blobs_of, pick_manifest};
 
 use super::files::{Data, Files};
 use super::oci_json::InheritedConfig;
+use super::read::Squashfs;
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::Registry;
@@ -99,29 +101,47 @@ impl Base {
         oci::from_manifest(
             &|blob, is_manifest| Ok(Data::of_file(&registry.get(blob, is_manifest)?)?),
             manifest,
-            arch,
-            scratch,
-            reporter,
+            &Unpacking { arch, scratch, reporter, in_place: false },
         )
     }
 
     pub fn from_path(path: &Path, arch: Arch, scratch: &Path, reporter: &dyn Reporter) -> Result<Self> {
-        let loaded = if path.join("oci-layout").is_file() {
-            oci::from_layout(&|name| Data::of_file(&path.join(name)).ok(), arch, scratch, reporter)
-        } else if path.is_dir() {
+        let loaded = if path.is_dir() && !path.join("oci-layout").is_file() {
             let mut files = Files::default();
             add_folder(&mut files, path, Path::new("/"), super::files::Layer::Base, &mut |_, _| Ok(true), reporter)
                 .map(|()| scripts::read_config(files))
         } else {
-            let data = Data::of_file(path).map_err(|error| Error::from_cause(ErrorKind::InvalidInput, error))?;
-            match sif::squashfs_offset(&data) {
-                Ok(None) => oci::from_archive(path, arch, scratch, reporter),
-                Ok(Some(offset)) => sif::read(path, offset, scratch).map(scripts::read_config),
-                Err(error) => Err(error),
-            }
+            read_packed(path, &Unpacking { arch, scratch, reporter, in_place: false }).map(|(base, _)| base)
         };
         loaded.map_err(|error| error.at(format_args!("the base {}", path.display())))
     }
+}
+
+/// How to read a packed image.
+#[derive(Clone, Copy)]
+pub(super) struct Unpacking<'a> {
+    pub arch: Arch,
+    pub scratch: &'a Path,
+    pub reporter: &'a dyn Reporter,
+    /// The image is only to be examined. Its files stay compressed, and it may be for another architecture.
+    pub in_place: bool,
+}
+
+pub(super) fn starts_as_image(start: &[u8]) -> bool {
+    sif::starts_as_one(start) || layers::is_compressed(start) || layers::is_tar(start)
+}
+
+/// Reads a SIF, a squashfs, an archive or a layout folder. Also returns the squashfs, if there is one.
+pub(super) fn read_packed(path: &Path, unpacking: &Unpacking<'_>) -> Result<(Base, Option<Arc<Squashfs>>)> {
+    if path.is_dir() {
+        return Ok((oci::from_layout(&|name| Data::of_file(&path.join(name)).ok(), unpacking)?, None));
+    }
+    let data = Data::of_file(path).map_err(|error| Error::from_cause(ErrorKind::InvalidInput, error))?;
+    let Some(offset) = sif::squashfs_offset(&data)? else { return Ok((oci::from_archive(path, unpacking)?, None)) };
+    let packed = data.len();
+    let squashfs = Squashfs::open(data, offset)?;
+    let files = if unpacking.in_place { squashfs.files()? } else { sif::unpack(&squashfs, packed, unpacking.scratch)? };
+    Ok((scripts::read_config(files), Some(squashfs)))
 }
 
 /// `None` for a folder, which has no hash.

@@ -12,15 +12,16 @@ use serde::de::DeserializeOwned;
 use serde_with::{DefaultOnError, serde_as};
 
 use super::layers::{self, Member};
-use super::{Base, Config};
+use super::{Base, Config, Unpacking};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{Data, Files};
 use crate::image::oci_json::{DockerArchiveImage, RunConfig};
 use crate::model::{Arch, Blob, Sha256};
-use crate::reporter::Reporter;
 
 const MAX_JSON_BYTES: u64 = 16 << 20;
 const MAX_INDEX_DEPTH: usize = 4;
+/// Docker allows 127.
+const MAX_LAYERS: usize = 256;
 
 /// Returns a blob's verified bytes. The flag is true for a manifest, which a registry serves from another path.
 type GetBlob<'a> = &'a dyn Fn(&Blob, bool) -> Result<Data>;
@@ -110,34 +111,30 @@ pub fn blobs_of(manifest: &Data) -> Result<Vec<Blob>> {
     std::iter::once(config.unwrap_or_default()).chain(layers.unwrap_or_default()).map(|entry| entry.blob()).collect()
 }
 
-pub fn from_manifest(
-    get_blob: GetBlob<'_>,
-    manifest: &Blob,
-    arch: Arch,
-    scratch: &Path,
-    reporter: &dyn Reporter,
-) -> Result<Base> {
+pub fn from_manifest(get_blob: GetBlob<'_>, manifest: &Blob, unpacking: &Unpacking<'_>) -> Result<Base> {
     let blobs = blobs_of(&get_blob(manifest, true)?)?;
     let config = get_blob(&blobs[0], false)?;
     let layers = blobs[1..].iter().map(|layer| get_blob(layer, false));
-    from_layers(&config, layers, arch, scratch, reporter)
+    from_layers(&config, layers, unpacking)
 }
 
-fn from_layers(
-    config: &Data,
-    tars: impl Iterator<Item = Result<Data>>,
-    arch: Arch,
-    scratch: &Path,
-    reporter: &dyn Reporter,
-) -> Result<Base> {
+fn from_layers(config: &Data, tars: impl Iterator<Item = Result<Data>>, unpacking: &Unpacking<'_>) -> Result<Base> {
     let ImageConfig { architecture, config } = parse_json(config, "configuration")?;
-    if let Some(other) = architecture.filter(|name| name.parse() != Ok(arch)) {
+    let Unpacking { arch, reporter, in_place, .. } = *unpacking;
+    let is_accepted = |name: &str| name.parse::<Arch>().is_ok_and(|found| in_place || found == arch);
+    if let Some(other) = architecture.filter(|name| !is_accepted(name)) {
         return Err(Error::new(ErrorKind::BadBase, format!("it's for {other}, and the image is for {arch}"))
             .hint("Use another base, or choose with --arch."));
     }
     let mut files = Files::default();
     for (index, tar) in tars.enumerate() {
-        let tar = layers::decompress(tar?, &scratch.join(format!("layer-{arch}-{index}")));
+        if index == MAX_LAYERS {
+            return Err(Error::new(
+                ErrorKind::BadBase,
+                format!("it has more than {MAX_LAYERS} layers, which is the limit"),
+            ));
+        }
+        let tar = unpacking.decompress(tar?, &format!("layer-{index}"));
         tar.and_then(|tar| layers::apply(&mut files, &tar, reporter))
             .map_err(|error| error.at(format_args!("layer {}", index + 1)))?;
     }
@@ -154,12 +151,7 @@ fn from_layers(
 }
 
 /// `find_file` looks up a file by its path within the layout.
-pub fn from_layout(
-    find_file: &dyn Fn(&str) -> Option<Data>,
-    arch: Arch,
-    scratch: &Path,
-    reporter: &dyn Reporter,
-) -> Result<Base> {
+pub fn from_layout(find_file: &dyn Fn(&str) -> Option<Data>, unpacking: &Unpacking<'_>) -> Result<Base> {
     let require_file =
         |name: &str| find_file(name).ok_or_else(|| Error::new(ErrorKind::BadBase, format!("it lacks {name}")));
     let get_blob = |blob: &Blob, _is_manifest| {
@@ -173,16 +165,19 @@ pub fn from_layout(
     };
     if let Some(index) = find_file("index.json") {
         let index: Index = parse_json(&index, "index.json")?;
-        let entry = entry_for_arch(&index.manifests.unwrap_or_default(), arch)?;
-        let manifest = pick_manifest(&get_blob, entry, arch)?;
-        return from_manifest(&get_blob, &manifest, arch, scratch, reporter);
+        let entries = index.manifests.unwrap_or_default();
+        let manifest_for = |arch| pick_manifest(&get_blob, entry_for_arch(&entries, arch)?, arch);
+        let mut other_architectures = Arch::ALL.iter().filter(|_| unpacking.in_place);
+        let manifest = manifest_for(unpacking.arch)
+            .or_else(|error| other_architectures.find_map(|arch| manifest_for(*arch).ok()).ok_or(error))?;
+        return from_manifest(&get_blob, &manifest, unpacking);
     }
     // Before Docker 25, `docker save` wrote no index.json.
     let docker_manifest = find_file("manifest.json").ok_or_else(unknown_format)?;
     let images: Vec<DockerArchiveImage> = parse_json(&docker_manifest, "manifest.json")?;
     let image = images.first().ok_or_else(|| Error::new(ErrorKind::BadBase, "its manifest.json lists no image"))?;
     let layers = image.layers.iter().map(|name| require_file(name));
-    from_layers(&require_file(&image.config)?, layers, arch, scratch, reporter)
+    from_layers(&require_file(&image.config)?, layers, unpacking)
 }
 
 fn unknown_format() -> Error {
@@ -190,10 +185,9 @@ fn unknown_format() -> Error {
         .hint("For a tar of a root filesystem, unpack it and name the folder.")
 }
 
-pub fn from_archive(path: &Path, arch: Arch, scratch: &Path, reporter: &dyn Reporter) -> Result<Base> {
-    let archive = layers::decompress(Data::of_file(path)?, &scratch.join(format!("archive-{arch}")))?;
-    // A tar has its magic string at offset 257.
-    if archive.head(262)?.get(257..) != Some(b"ustar") {
+pub fn from_archive(path: &Path, unpacking: &Unpacking<'_>) -> Result<Base> {
+    let archive = unpacking.decompress(Data::of_file(path)?, "archive")?;
+    if !layers::is_tar(&archive.head(512)?) {
         return Err(unknown_format());
     }
     let mut files = Files::default();
@@ -203,5 +197,5 @@ pub fn from_archive(path: &Path, arch: Arch, scratch: &Path, reporter: &dyn Repo
             files.put(path, node)?;
         }
     }
-    from_layout(&|name| files.data(name).cloned(), arch, scratch, reporter)
+    from_layout(&|name| files.data(name).cloned(), unpacking)
 }

@@ -1,67 +1,60 @@
 //! A SIF or a bare squashfs as a base.
 
 use std::collections::BTreeMap;
-use std::io::BufReader;
 use std::path::Path;
 use std::sync::Arc;
-
-use backhand::{FilesystemReader, InnerNode};
 
 use super::layers;
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
-use crate::image::files::{Data, Files, Kind, Layer, Node};
+use crate::image::files::{Data, Files, Kind, Node};
+use crate::image::read::Squashfs;
 use crate::image::write::sif;
+
+pub fn starts_as_one(start: &[u8]) -> bool {
+    start.starts_with(b"hsqs") || sif::is_sif(start)
+}
 
 /// `None` for a file that is neither a SIF nor a squashfs.
 pub fn squashfs_offset(file: &Data) -> Result<Option<u64>> {
     match file.head(1 << 20)? {
         start if start.starts_with(b"hsqs") => Ok(Some(0)),
         start if sif::is_sif(&start) => sif::root_squashfs_offset(&start).map(Some).ok_or_else(|| {
-            Error::new(ErrorKind::BadBase, "it has no plain squashfs partition")
-                .hint("Encrypted, ext3 and OCI-SIF images can't be bases. Use the docker:// image that it came from.")
+            Error::new(
+                ErrorKind::BadBase,
+                "it has no plain squashfs partition, so it's damaged, encrypted, ext3 or an OCI-SIF",
+            )
+            .hint("Use the docker:// image that it came from.")
         }),
         _ => Ok(None),
     }
 }
 
-/// Unpacks every file's bytes, one after another, into one file in `scratch`.
-pub fn read(path: &Path, offset: u64, scratch: &Path) -> Result<Files> {
-    let damaged = |error| {
-        Error::new(ErrorKind::BadBase, format!("its filesystem is damaged or truncated: {error}")).caused_by(error)
-    };
-    let source = std::fs::File::open(path)?;
-    let packed = source.metadata()?.len();
-    let filesystem = FilesystemReader::from_reader_with_offset(BufReader::new(source), offset).map_err(damaged)?;
+/// Unpacks every file's bytes, one after another, into one file in `scratch`. `packed` is the size of the image.
+pub fn unpack(squashfs: &Arc<Squashfs>, packed: u64, scratch: &Path) -> Result<Files> {
     let unpacked_path = scratch.join("filesystem");
     let mut file = fs_err::File::create(&unpacked_path)?;
     let mut written = 0;
-    let mut files = Files::default();
-    // Hard links and duplicates share their blocks, and are unpacked once.
-    let mut seen = BTreeMap::new();
-    for node in filesystem.files() {
-        let header = &node.header;
-        let kind = match &node.inner {
-            InnerNode::Dir(_) => Kind::Folder,
-            InnerNode::Symlink(link) => Kind::Symlink(link.link.clone()),
-            InnerNode::File(inner) => {
-                let location = (inner.blocks_start(), inner.frag_index(), inner.block_offset(), inner.file_len());
-                let key = (location, header.permissions, header.uid, header.gid, header.mtime);
-                if let std::collections::btree_map::Entry::Vacant(slot) = seen.entry(key) {
-                    let offset = written;
-                    let length =
-                        layers::copy_with_limit(filesystem.file(inner).reader(), packed, &mut written, &mut file)?;
-                    slot.insert(Arc::new(Data::Slice { path: unpacked_path.clone(), offset, length }));
-                }
-                Kind::File(Arc::clone(&seen[&key]))
-            }
-            _ => continue,
+    let (packed_files, mut files) = (squashfs.files()?, Files::default());
+    // Hard links and duplicates share their data, and are unpacked once.
+    let mut unpacked = BTreeMap::new();
+    for (path, node) in packed_files.iter() {
+        let Kind::File(data) = &node.kind else {
+            files.put(path, node.clone())?;
+            continue;
         };
-        let mode = u32::from(header.permissions) & 0o7777;
-        files.put(
-            &node.fullpath,
-            Node { kind, layer: Layer::Base, mode, owner: (header.uid, header.gid), modified: header.mtime },
-        )?;
+        if let std::collections::btree_map::Entry::Vacant(slot) = unpacked.entry(Arc::as_ptr(data)) {
+            let offset = written;
+            let copied = layers::copy_with_limit(
+                std::io::BufReader::with_capacity(1 << 17, data.open()?),
+                packed,
+                &mut written,
+                &mut file,
+            );
+            let length = squashfs.check_reads().and(copied)?;
+            slot.insert(Arc::new(Data::Slice { path: unpacked_path.clone(), offset, length }));
+        }
+        files.put(path, Node { kind: Kind::File(Arc::clone(&unpacked[&Arc::as_ptr(data)])), ..node.clone() })?;
     }
     disk::close(file)?;
     Ok(files)
