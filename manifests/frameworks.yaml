@@ -30,6 +30,17 @@
 #                       that lacks the component would hide other copies, so the variable is then left alone.
 #   root_flag           a variable, and an option in it that takes the root; it's added if the prefix has `component`
 #   gpus                a variable that lists the GPUs to build extensions for, like 7.0;8.0
+#
+# How it loads CUDA, under `loading`, which doctor follows. Source: the wheels that .ci/programs names.
+#   modules           its compiled files in site-packages, in the order of loading; the last opens libraries by name
+#   links_all         those are linked to every library that it needs, so `components` only counts if they are absent
+#   search            where it looks for a library, in order: wheels (NVIDIA's), conda (the environment's lib),
+#                     loader (the dynamic loader's search) and roots (the toolkits that its variables name)
+#   optional          the components without which it only loses some features
+#   files             for a component that isn't a library, files below a toolkit's root, any of which shows that it's there
+#   checks_versions   it falls back to the CPU if a library is older than its requirements say
+#   may_load_ptx      it may hand the driver PTX that it has just compiled, which minor compatibility doesn't allow
+#   gpu_code_in       a file that holds its kernels, for a build that has no `gpus` clue
 
 - name: torch
   title: PyTorch
@@ -50,6 +61,10 @@
   variables:
     roots: {CUDA_HOME: nvcc, CUDA_PATH: nvcc}
     gpus: TORCH_CUDA_ARCH_LIST
+  loading:
+    modules: [torch/lib/libtorch_global_deps.so, torch/_C.*.so, torch/lib/libtorch_cuda_linalg.so, torch/lib/libcaffe2_nvrtc.so]
+    links_all: true
+    search: [loader, wheels]
 
 - name: jax
   title: JAX
@@ -67,6 +82,12 @@
     requirements_from: [jax-cuda*-plugin]
   variables:
     roots: {CUDA_ROOT: nvcc}
+  loading:
+    modules: [jaxlib/xla_extension.so, jax_cuda*_plugin/_versions*.so, jax_plugins/xla_cuda*/xla_cuda_plugin.so]
+    search: [wheels, loader]
+    optional: [cusolver, nccl]
+    files: {nvcc: [nvvm/libdevice/libdevice.10.bc]}
+    checks_versions: true
 
 - name: tensorflow
   title: TensorFlow
@@ -87,6 +108,11 @@
     versions: {"<2.18": [cudnn=8], ">=2.18": [cudnn=9]}
   variables:
     root_flag: {variable: XLA_FLAGS, option: --xla_gpu_cuda_data_dir=, component: nvcc}
+  loading:
+    modules: [tensorflow/libtensorflow_framework.so.2]
+    search: [loader, wheels]
+    optional: [curand, cupti, nccl]
+    files: {nvcc: [nvvm/libdevice/libdevice.10.bc]}
 
 - name: cupy
   title: CuPy
@@ -99,6 +125,11 @@
     met_by: {headers: cudart}
   variables:
     roots: {CUDA_PATH: headers}
+  loading:
+    modules: [cupy/_core/core.*.so]
+    search: [wheels, conda, loader, roots]
+    optional: [cudart, curand, cufft, cusparse, cusolver]
+    files: {headers: [include/cuda_fp16.h, targets/*/include/cuda_fp16.h]}
 
 - name: numba
   title: numba
@@ -111,6 +142,12 @@
     incidental: [numba]
   variables:
     roots: {CUDA_HOME: nvvm, CUDA_PATH: nvvm}
+  loading:
+    modules: [numba/_dispatcher.*.so]
+    search: [wheels, conda, loader, roots]
+    optional: [cudart, nvrtc, nvjitlink, headers]
+    files: {nvvm: [nvvm/lib64/libnvvm.so*, lib/libnvvm.so*], headers: [include/cuda_fp16.h, targets/*/include/cuda_fp16.h]}
+    may_load_ptx: true
 
 - name: onnxruntime
   title: ONNX Runtime
@@ -122,3 +159,8 @@
   needs:
     components: [cudart, cublas, nvrtc, curand, cufft, cudnn]
     versions: {"<1.19": [cudnn=8], ">=1.19": [cudnn=9]}
+  loading:
+    modules: [onnxruntime/capi/libonnxruntime_providers_cuda.so]
+    search: [loader]
+    optional: [nvrtc, curand, cufft]
+    gpu_code_in: onnxruntime/capi/libonnxruntime_providers_cuda.so

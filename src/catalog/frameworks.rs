@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use super::framework_loading::Loading;
 use super::framework_needs::{Needs, Variables};
 use crate::util::text;
 
@@ -26,6 +27,7 @@ pub struct Framework {
     pub needs: Needs,
     #[serde(default)]
     pub variables: Variables,
+    pub loading: Loading,
 }
 
 /// Where an installed build states one fact about itself.

@@ -6,8 +6,9 @@ use console::style;
 use itertools::Itertools;
 
 use super::Terminal;
-use crate::catalog::GpuSpec;
-use crate::doctor::{Finding, Severity};
+use super::flags::TargetFlags;
+use super::table::Table;
+use crate::doctor::{Finding, Severity, Verdict};
 use crate::error::{Exit, Result};
 use crate::util::text;
 use crate::workflow::Context;
@@ -15,20 +16,19 @@ use crate::workflow::doctor::{Options, Outcome, Subject, doctor};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A program, library, folder or Python environment to examine, without running it
+    /// A program, library, folder, Python environment or image to examine, without running it
     path: Option<PathBuf>,
     /// Examine a running process of yours, such as a notebook's kernel
-    #[arg(long, value_name = "N", conflicts_with_all = ["path", "gpu", "require_gpu"])]
+    #[arg(long, value_name = "N", conflicts_with_all = ["path", "driver", "gpu", "glibc", "arch", "target", "require_gpu"])]
     pid: Option<u32>,
-    /// Also check the program's code against this GPU; repeatable [default: this machine's and the lock's]
-    #[arg(long, value_name = "G", value_delimiter = ',', requires = "path")]
-    gpu: Vec<GpuSpec>,
     /// Count having no driver as an error
     #[arg(long)]
     require_gpu: bool,
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    targets: TargetFlags,
 }
 
 pub fn run(context: &Context, terminal: &Terminal, args: Args) -> Result<Exit> {
@@ -37,19 +37,32 @@ pub fn run(context: &Context, terminal: &Terminal, args: Args) -> Result<Exit> {
         (None, Some(path)) => Subject::Path(path),
         (None, None) => Subject::Machine,
     };
-    let gpus = args.gpu.into_iter().map(|gpu| gpu.0).collect();
-    let outcome = doctor(context, &Options { subject, gpus, require_gpu: args.require_gpu })?;
-    terminal.result(&outcome, || describe(&outcome))?;
+    let outcome = doctor(context, &Options { subject, targets: args.targets.into(), require_gpu: args.require_gpu })?;
+    terminal.result(&outcome, || describe(&outcome, terminal.is_verbose()))?;
     Ok(if outcome.errors > 0 { Exit::Failed } else { Exit::Done })
 }
 
-fn describe(Outcome { report, errors }: &Outcome) -> String {
+fn describe(Outcome { report, errors }: &Outcome, is_verbose: bool) -> String {
     let totals = match report.findings.len() {
         0 => "No problems found".to_owned(),
         all => format!("{} and {}", text::count(*errors, "error"), text::count(all - errors, "warning")),
     };
     let findings = report.findings.iter().map(describe_finding);
-    [report.lines.join("\n")].into_iter().chain(findings).chain([totals]).join("\n\n")
+    let lines = report.lines.iter().chain(report.details.iter().filter(|_| is_verbose)).join("\n");
+    describe_verdicts(&report.verdicts).into_iter().chain([lines]).chain(findings).chain([totals]).join("\n\n")
+}
+
+fn describe_verdicts(verdicts: &[Verdict]) -> Option<String> {
+    let row = |Verdict { subject, target, runs, reason }: &Verdict| {
+        let answer = match runs {
+            Some(true) => style("yes").green(),
+            Some(false) => style("no").red(),
+            None => style("unknown").yellow(),
+        };
+        vec![subject.clone(), target.clone(), answer.to_string(), reason.clone()]
+    };
+    let table = Table::with_header(&["What", "Target", "Runs", "Why"]).rows(verdicts.iter().map(row));
+    (!verdicts.is_empty()).then(|| table.render())
 }
 
 fn describe_finding(finding: &Finding) -> String {

@@ -33,6 +33,10 @@ impl Terminal {
         Self { verbosity, is_json, has_printed: AtomicBool::new(false), bars: OnceLock::new() }
     }
 
+    pub fn is_verbose(&self) -> bool {
+        self.verbosity == Verbosity::Verbose
+    }
+
     /// Prints a command's result: as JSON if that was asked for, and otherwise as `text` describes it.
     pub fn result<T: Display>(&self, outcome: &impl Serialize, text: impl FnOnce() -> T) -> Result<()> {
         if self.is_json { self.json(outcome) } else { self.print(text()) }

@@ -9,16 +9,17 @@ use crate::catalog::HARDWARE;
 use crate::elf::{GpuBuild, GpuCode};
 use crate::host::Probe;
 use crate::model::{Capability, Compatibility, Component, CudaVersion, Gpu};
+use crate::python::Environment;
 
-const FIX_REBUILD: &str =
+pub const FIX_REBUILD: &str =
     "Rebuild it under `cudapin run`, which selects a compatible nvcc and the targets' GPUs, or get another build.";
 
 /// A GPU that the program must run on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct RequiredGpu {
-    capability: Capability,
+pub struct RequiredGpu {
+    pub capability: Capability,
     /// The newest CUDA that its driver supports, if known.
-    driver_cuda: Option<CudaVersion>,
+    pub driver_cuda: Option<CudaVersion>,
 }
 
 impl RequiredGpu {
@@ -26,22 +27,22 @@ impl RequiredGpu {
         HARDWARE.runs(self.capability, self.driver_cuda, build)
     }
 
-    fn is_covered_by(self, code: &GpuCode) -> bool {
+    pub fn is_covered_by(self, code: &GpuCode) -> bool {
         code.builds.iter().any(|build| self.runs(build))
     }
 
     /// Whether the code would run if this GPU's driver, where unknown, is new enough.
-    fn may_be_covered_by(self, code: &GpuCode) -> bool {
+    pub fn may_be_covered_by(self, code: &GpuCode) -> bool {
         Self { driver_cuda: self.driver_cuda.or(Some(HARDWARE.jetson_runs_other_cubins)), ..self }.is_covered_by(code)
     }
 
     /// Whether the driver would have to compile PTX for this GPU.
-    fn has_only_ptx_in(self, code: &GpuCode) -> bool {
+    pub fn has_only_ptx_in(self, code: &GpuCode) -> bool {
         self.is_covered_by(code) && !code.builds.iter().any(|build| !build.ptx && self.runs(build))
     }
 }
 
-/// The GPUs of this machine, of the lock's targets, and of `--gpu`.
+/// The GPUs of this machine, of the lock's targets, and of the flags.
 fn required_gpus(inputs: &Inputs<'_>, Probe { reading, .. }: &Probe) -> Vec<RequiredGpu> {
     let mut required = Vec::new();
     let mut add = |gpus: &[Gpu], driver_cuda| {
@@ -54,7 +55,9 @@ fn required_gpus(inputs: &Inputs<'_>, Probe { reading, .. }: &Probe) -> Vec<Requ
             add(&target.gpus, target.cuda.max(forward_cuda));
         }
     }
-    add(inputs.gpus, None);
+    for target in inputs.targets.iter().filter(|_| inputs.has_target_flags) {
+        add(&target.gpus, if inputs.has_only_gpu_flag { None } else { target.cuda });
+    }
     required.into_iter().unique().collect()
 }
 
@@ -103,7 +106,10 @@ pub fn check(inputs: &Inputs<'_>, probe: &Probe, path: &Path, code: &GpuCode, re
                 HARDWARE.jetson_runs_other_cubins
             );
         }
-        let fix = advise_rebuild(inputs, &gpus, &uncovered);
+        let fix = match Environment::site_packages_above(path) {
+            Some(_) => format!("Install a build of that package with code for {}.", names(&uncovered)),
+            None => advise_rebuild(inputs, &gpus, &uncovered),
+        };
         report.findings.push(Finding::error("no-code-for-gpu", &at, message, fix).error_if(is_certain));
     }
 

@@ -1,13 +1,15 @@
 //! Checks that the project's prefix is intact, matches the lock, and can still run on this machine.
 
+use super::verdict::Subject;
 use super::{Finding, Inputs, Report};
 use crate::host::forward::{self, Decision};
 use crate::host::{self, Probe};
-use crate::model::Component;
+use crate::model::{Component, Package};
 use crate::prefix::State;
 use crate::project::LOCK_FILE;
 use crate::resolve;
 use crate::store::CheckDepth;
+use crate::toolkit::CudaLibrary;
 
 pub fn check(inputs: &Inputs<'_>, Probe { reading, .. }: &Probe, report: &mut Report) {
     let Some(prefix) = inputs.prefix else { return };
@@ -82,4 +84,25 @@ pub fn check(inputs: &Inputs<'_>, Probe { reading, .. }: &Probe, report: &mut Re
             fix,
         ));
     }
+}
+
+/// The prefix, to be judged against other machines.
+pub fn subject(inputs: &Inputs<'_>) -> Option<Subject> {
+    let package_set = &inputs.installed?.manifest.package_set;
+    let path = inputs.prefix?.path();
+    let library = |package: &Package| CudaLibrary {
+        path: path.to_owned(),
+        component: package.component,
+        version: package.version.clone(),
+    };
+    Some(Subject {
+        name: format!("the prefix (CUDA {})", package_set.cuda),
+        at: path.display().to_string(),
+        cuda: package_set.cuda.series.to_string().parse().ok(),
+        libraries: package_set.packages.iter().map(library).collect(),
+        glibc: package_set.packages.iter().filter_map(|package| package.glibc.clone()).max(),
+        arch: package_set.packages.first().map(|package| package.arch),
+        fix: format!("Add that machine to the targets, and run `{}`.", inputs.process.advise("install")),
+        ..Subject::default()
+    })
 }

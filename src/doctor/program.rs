@@ -5,19 +5,18 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::fit;
 use super::libraries::{self, VisibleLibraries};
-use super::{Finding, Inputs, LibraryLocation, Report, glibc, gpu_code, python};
+use super::verdict::Subject;
+use super::{Finding, Inputs, Report, fit, glibc, gpu_code, loaded, python};
 use crate::activate::is_stubs_folder;
+use crate::disk;
 use crate::elf::loader::{Object, Route};
 use crate::error::Result;
 use crate::host::{HostSystem, Probe};
 use crate::inspect::{self, Library, Resolved, Scan};
 use crate::model::{Component, major_of, split_library};
-use crate::project::Advice;
-use crate::toolkit::CudaLibrary;
+use crate::python::Environment;
 use crate::util::text;
-use crate::{disk, elf};
 
 struct Checker<'a> {
     inputs: &'a Inputs<'a>,
@@ -26,110 +25,78 @@ struct Checker<'a> {
     path: &'a Path,
     visible: VisibleLibraries,
     /// The libraries of NVIDIA's wheels in the program's Python environment.
-    wheels: Vec<CudaLibrary>,
+    wheels: Vec<PathBuf>,
 }
 
-pub fn check(inputs: &Inputs<'_>, probe: &Probe, system: &HostSystem, path: &Path, report: &mut Report) -> Result<()> {
-    disk::stat(path)?;
-    let sites = python::site_packages(path);
-    report.findings.extend(sites.iter().flat_map(|site| python::check(inputs.process, site)));
-    let enclosing_sites =
-        path.ancestors().skip(1).filter(|folder| folder.ends_with("site-packages")).map(Path::to_owned);
-    let wheels: Vec<CudaLibrary> =
-        sites.iter().cloned().chain(enclosing_sites).flat_map(|site| python::wheel_libraries(&site)).collect();
-    let is_single_file = sites.is_empty() && !path.is_dir();
-    let files = if is_single_file {
-        vec![path.to_owned()]
-    } else if sites.is_empty() {
-        inspect::files_under(path)
-    } else {
-        sites.iter().flat_map(|site| inspect::files_under(site)).collect()
-    };
-    if !sites.is_empty() {
-        let names =
-            wheels.iter().map(|library| format!("{} {}", library.component, library.version)).unique().collect_vec();
-        report.lines.push(format!(
-            "Wheels: {}",
-            if names.is_empty() { "none of NVIDIA's".to_owned() } else { names.join(", ") }
-        ));
-    }
+/// Checks `files`, which are `path` or are below it. Returns those that use CUDA, to be judged against other machines.
+pub fn check(
+    inputs: &Inputs<'_>,
+    probe: &Probe,
+    system: &HostSystem,
+    path: &Path,
+    files: &[PathBuf],
+    report: &mut Report,
+) -> Result<Vec<Subject>> {
+    let sites = files.iter().filter_map(|file| Environment::site_packages_above(file)).unique();
+    let wheels =
+        sites.filter_map(Environment::at).flat_map(|environment| python::wheel_libraries(&environment)).collect();
     let checker = Checker { inputs, probe, path, visible: libraries::find_visible(inputs.process, system), wheels };
     let is_unrelated_to_cuda =
         |file: &Path| Scan::of(file).is_ok_and(|scan| scan.uses.is_empty() && scan.gpu_code.is_empty());
     let mut seen = BTreeSet::new();
+    let mut subjects = Vec::new();
     for file in files {
-        if seen.contains(&file) || (!is_single_file && is_unrelated_to_cuda(&file)) {
+        if seen.contains(file) || (file != path && is_unrelated_to_cuda(file)) {
             continue;
         }
-        let resolved = Resolved::new(system, &file).ok_or_else(|| inspect::not_a_program(&file))?;
+        let resolved = Resolved::new(system, file).ok_or_else(|| inspect::not_a_program(file))?;
         seen.extend(resolved.loader.loaded().filter_map(|found| found.path.canonicalize().ok()));
-        checker.check(&resolved, report);
+        subjects.extend(checker.check(&resolved, report));
     }
-    if report.libraries.is_empty() && sites.is_empty() {
-        let fix = "It may be a CPU-only build. If it loads its GPU code from a plug-in, run doctor on the folder that holds both.";
-        report.findings.push(Finding::warning(
-            "no-cuda",
-            path.display(),
-            "This program refers to no CUDA library.",
-            fix,
-        ));
-    }
-    Ok(())
+    Ok(subjects)
+}
+
+pub fn no_cuda(path: &Path) -> Finding {
+    let fix = "It may be a CPU-only build. If it loads its GPU code from a plug-in, run doctor on the folder that holds both.";
+    Finding::warning("no-cuda", path.display(), "This program refers to no CUDA library.", fix)
 }
 
 impl Checker<'_> {
-    fn check(&self, resolved: &Resolved<'_>, report: &mut Report) {
+    fn check(&self, resolved: &Resolved<'_>, report: &mut Report) -> Option<Subject> {
         let program = Path::new(&resolved.loader.objects[0].name);
         report.lines.push(format!("\n{}", self.inputs.process.show(program)));
-        self.draw_tree(resolved, 0, "", &mut report.lines);
-        let libraries: Vec<Library<'_>> = resolved.cuda_libraries().collect();
-        report.libraries.extend(libraries.iter().map(|Library { object, needed_by, .. }| LibraryLocation {
-            name: object.name.clone(),
-            path: object.found.as_ref().map(|found| found.path.display().to_string()),
-            needed_by: Some(needed_by.path.display().to_string()),
-            why: object.found.as_ref().map(|found| found.route.to_string()),
-        }));
-        report.findings.extend(libraries.iter().filter_map(|library| self.check_library(resolved, library)));
-
-        let loaded: Vec<CudaLibrary> =
-            resolved.loader.loaded().filter_map(|found| CudaLibrary::identify(&found.path)).collect();
-        report.findings.extend(fit::check_mixed_releases(self.inputs.catalog, &loaded));
-        report.findings.extend(fit::check_against_machine(
-            self.inputs.catalog,
-            &Vec::from_iter(&loaded),
-            &self.probe.reading,
-        ));
-        report.findings.extend(check_symbols(resolved, self.inputs.advice));
+        report.lines.extend(loaded::tree(resolved));
+        report.libraries.extend(loaded::locations(resolved));
+        let mut findings =
+            resolved.cuda_libraries().filter_map(|library| self.check_library(resolved, &library)).collect_vec();
+        let libraries = loaded::identified(resolved);
+        findings.extend(fit::check_mixed_releases(self.inputs.catalog, &libraries));
+        let set_cuda = self.inputs.advice.set("cuda", "VERSION");
+        let fix = format!("{set_cuda}, with a CUDA at least as new as the one that built the program.");
+        findings.extend(loaded::check_symbols(resolved, &fix));
+        let errors = findings.iter().filter(|finding| finding.is_error()).map(|finding| finding.code).unique();
+        let mut subject = Subject {
+            name: self.inputs.process.show(program),
+            at: program.display().to_string(),
+            glibc: loaded::glibc_needed(resolved.loader.loaded()),
+            arch: resolved.loader.loaded().next().and_then(|found| found.needs.arch),
+            blockers: errors.map(|code| format!("see {code} below")).collect(),
+            fix: gpu_code::FIX_REBUILD.to_owned(),
+            ..Subject::default()
+        };
+        report.findings.extend(findings);
+        let machine = &self.probe.reading;
+        report.findings.extend(fit::check_against_machine(self.inputs.catalog, &Vec::from_iter(&libraries), machine));
         report.findings.extend(glibc::check(self.inputs, resolved));
 
         for (path, scan) in resolved.scans.iter().filter(|(_, scan)| !scan.gpu_code.is_empty()) {
             gpu_code::check(self.inputs, self.probe, path, &scan.gpu_code, report);
+            // The file with the fewest builds limits the GPUs most.
+            if subject.gpu_code.is_empty() || scan.gpu_code.builds.len() < subject.gpu_code.builds.len() {
+                subject.gpu_code = scan.gpu_code.clone();
+            }
         }
-    }
-
-    /// Draws the dependency tree below `parent`, keeping only the branches that lead to a CUDA library.
-    fn draw_tree(&self, resolved: &Resolved<'_>, parent: usize, indent: &str, lines: &mut Vec<String>) {
-        let objects = &resolved.loader.objects;
-        let leads_to_cuda = |index: usize| {
-            resolved.cuda_libraries().any(|library| {
-                std::iter::successors(Some(library.index), |at| objects[*at].parent).any(|at| at == index)
-            })
-        };
-        let children: Vec<usize> = (0..objects.len())
-            .filter(|index| objects[*index].parent == Some(parent) && leads_to_cuda(*index))
-            .collect();
-        for &child in &children {
-            let (branch, below) = if Some(&child) == children.last() { ("`- ", "   ") } else { ("|- ", "|  ") };
-            let Object { name, by_dlopen, found, .. } = &objects[child];
-            let outcome = found
-                .as_ref()
-                .map_or("not found".to_owned(), |found| format!("{}, through {}", found.path.display(), found.route));
-            lines.push(format!(
-                "{indent}{branch}{name}{} => {outcome}",
-                if *by_dlopen { " (opened by name)" } else { "" }
-            ));
-            self.draw_tree(resolved, child, &format!("{indent}{below}"), lines);
-        }
+        resolved.cuda_libraries().next().map(|_| Subject { libraries, ..subject })
     }
 
     fn advise_install(&self, library: &str) -> String {
@@ -156,6 +123,11 @@ impl Checker<'_> {
             }
             // A linked library is always required. A program may cope when `dlopen` fails, but NVIDIA's libraries don't.
             let is_required = !by_dlopen || inspect::is_nvidia_file(&needed_by.path);
+            // A name with no version is only a guess from a function's name, and any version that is loaded answers it.
+            let is_loaded = |other: Library<'_>| other.component == *component && other.object.found.is_some();
+            if *by_dlopen && name.ends_with(".so") && resolved.cuda_libraries().any(is_loaded) {
+                return None;
+            }
             return self.check_missing(name, &needed_by.path, is_required);
         };
         let rpath = self.rpath_command();
@@ -180,7 +152,8 @@ impl Checker<'_> {
         }
         let in_prefix = self.inputs.library_in_prefix(name)?.canonicalize().ok()?;
         let is_prefix_copy = |path: &Path| path.canonicalize().is_ok_and(|real| real == in_prefix);
-        if is_prefix_copy(&found.path) {
+        // A Python environment's own libraries are meant to win.
+        if is_prefix_copy(&found.path) || Environment::site_packages_above(&found.path).is_some() {
             return None;
         }
         let shadowed =
@@ -201,9 +174,10 @@ impl Checker<'_> {
             }
             let message = format!(
                 "This file needs {name}, but {} isn't on its search path. It works only if Python has already loaded that library.",
-                wheel.path.display()
+                wheel.display()
             );
-            let fix = format!("Import torch first, or put {} on LD_LIBRARY_PATH.", wheel.folder().display());
+            let fix =
+                format!("Import torch first, or put {} on LD_LIBRARY_PATH.", wheel.parent().unwrap_or(wheel).display());
             return Some(Finding::warning("wheel-off-path", dependent.display(), message, fix));
         }
 
@@ -222,7 +196,10 @@ impl Checker<'_> {
             _ => format!("{name}, which this file may open at run time, isn't found."),
         };
         let (run, rpath) = (self.inputs.process.advise("run"), self.rpath_command());
-        let start = format!("Start the program with `{run}`, or run `{rpath}` once.");
+        let start = match Environment::site_packages_above(dependent) {
+            Some(_) => format!("Start Python with `{run}`."),
+            None => format!("Start the program with `{run}`, or run `{rpath}` once."),
+        };
         let fix = match self.inputs.toolkit {
             _ if is_in_prefix => start,
             Some(_) => format!("{}, and use that prefix in place of the toolkit.", self.advise_install(name)),
@@ -234,15 +211,15 @@ impl Checker<'_> {
         Some(finding.error_if(is_required || means_cpu_fallback))
     }
 
-    fn find_in_wheels(&self, is_match: impl Fn(&str) -> bool) -> Option<&CudaLibrary> {
-        self.wheels.iter().find(|wheel| wheel.path.file_name().and_then(|name| name.to_str()).is_some_and(&is_match))
+    fn find_in_wheels(&self, is_match: impl Fn(&str) -> bool) -> Option<&PathBuf> {
+        self.wheels.iter().find(|wheel| wheel.file_name().and_then(|name| name.to_str()).is_some_and(&is_match))
     }
 
     /// Another major version of the missing library `name`: on the loader's path, in a wheel, or in the prefix.
     fn find_other_major(&self, name: &str) -> Option<PathBuf> {
         let is_match = |other: &str| stem(other) == stem(name) && major_of(other).is_some();
         let on_path = self.visible.iter().filter(|(other, _)| is_match(other)).find_map(|(_, files)| files.first());
-        let in_wheel = || Some(self.find_in_wheels(is_match)?.path.clone());
+        let in_wheel = || self.find_in_wheels(is_match).cloned();
         let in_prefix = || {
             let lib = self.inputs.installed?.folder.join("lib");
             let other = disk::names_in(&lib).into_iter().find(|other| other.to_str().is_some_and(is_match))?;
@@ -255,46 +232,4 @@ impl Checker<'_> {
 /// `libcublas` for `libcublas.so.12`.
 fn stem(name: &str) -> Option<&str> {
     split_library(name).map(|(stem, _)| stem)
-}
-
-/// Finds functions that a file imports from a CUDA library that is too old to export them.
-fn check_symbols(resolved: &Resolved<'_>, advice: &Advice) -> Vec<Finding> {
-    let symbols = |path: &Path, read: fn(std::fs::File) -> BTreeSet<String>| {
-        std::fs::File::open(path).map(read).unwrap_or_default()
-    };
-    let exported = std::cell::LazyCell::new(|| {
-        resolved.loader.loaded().flat_map(|found| symbols(&found.path, elf::exports)).collect::<BTreeSet<_>>()
-    });
-    let mut findings = Vec::new();
-    for importer in resolved.loader.loaded() {
-        let linked =
-            resolved.cuda_libraries().filter(|library| importer.needs.libraries.contains(&library.object.name));
-        for (component, library) in linked.filter_map(|library| library.component.zip(library.object.found.as_ref())) {
-            // The symbol could be in a part of the component that is missing, and that has its own finding.
-            if resolved.cuda_libraries().any(|other| other.component == Some(component) && other.object.found.is_none())
-            {
-                continue;
-            }
-            // NVIDIA writes `cudaMalloc`, never `cuda_malloc`, so a name with `cuda_` isn't one of its functions.
-            let belongs_to_component = |symbol: &str| {
-                symbol.trim_start_matches('_').to_lowercase().starts_with(component.symbol_prefix())
-                    && !symbol.contains("cuda_")
-            };
-            let imports = symbols(&importer.path, elf::imports);
-            let missing = imports.iter().find(|symbol| belongs_to_component(symbol) && !exported.contains(*symbol));
-            let Some(symbol) = missing else { continue };
-            let message = format!(
-                "{} needs {symbol}, which {} is too old to have. That library is found through {}.",
-                importer.path.display(),
-                library.path.display(),
-                library.route
-            );
-            let fix = format!(
-                "{}, with a CUDA at least as new as the one that built the program.",
-                advice.set("cuda", "VERSION")
-            );
-            findings.push(Finding::error("symbol-missing", library.path.display(), message, fix));
-        }
-    }
-    findings
 }

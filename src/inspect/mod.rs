@@ -71,7 +71,9 @@ pub fn not_a_program(path: &Path) -> Error {
     let error = Error::invalid_input(format!("{} isn't a 64-bit ELF program or shared library", path.display()));
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("whl" | "conda" | "zip" | "gz" | "xz") => error.hint("Install or unpack it, and give the folder."),
-        Some("sif") => error.hint("For an image, run `cudapin test --image FILE`, or `cudapin doctor` inside it."),
+        Some("sif") => error.hint(
+            "To check an image, run `cudapin doctor FILE`. If that is what gave this error, the file isn't a SIF.",
+        ),
         _ => error.hint("For a script, give the folder of the package that it imports."),
     }
 }

@@ -85,6 +85,11 @@ impl Environment {
         Self::at(path.ancestors().find(|folder| is_venv_or_conda(&Local, folder)).unwrap_or(path))
     }
 
+    /// The site-packages folder that holds `file`, going by its path.
+    pub fn site_packages_above(file: &Path) -> Option<&Path> {
+        file.ancestors().skip(1).find(|folder| has_site_name(folder))
+    }
+
     /// It may be a symlink whose target is missing.
     pub fn interpreter(&self) -> Option<PathBuf> {
         ["bin/python", "bin/python3"]
@@ -136,7 +141,11 @@ fn is_file_or_symlink(files: &dyn FileSystem, path: &Path) -> bool {
 }
 
 fn is_site_packages(files: &dyn FileSystem, path: &Path) -> bool {
-    files.is_dir(path) && (path.ends_with("site-packages") || path.ends_with("dist-packages"))
+    files.is_dir(path) && has_site_name(path)
+}
+
+fn has_site_name(path: &Path) -> bool {
+    path.ends_with("site-packages") || path.ends_with("dist-packages")
 }
 
 fn is_venv_or_conda(files: &dyn FileSystem, root: &Path) -> bool {

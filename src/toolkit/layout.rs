@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::files::{cuda_files, files_of};
 use crate::inspect::wheel_library_folders;
 use crate::model::{Arch, Component, CudaVersion};
+use crate::python::Environment;
 use crate::{disk, elf};
 
 /// Below a toolkit's top folder, besides `targets/*/lib`.
@@ -117,11 +118,10 @@ fn wheel_folders(root: &Path) -> Vec<PathBuf> {
     if is_system_root(root) {
         return Vec::new();
     }
-    let is_python =
-        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"));
-    let sites = children(&root.join("lib")).into_iter().filter(is_python).map(|python| python.join("site-packages"));
+    let sites = Environment::at(root).map(|environment| environment.site_packages).unwrap_or_default();
     let above_nvidia = root.parent().filter(|_| root.ends_with("nvidia")).map(Path::to_owned);
     sites
+        .into_iter()
         .chain([root.to_owned()])
         .chain(above_nvidia)
         .flat_map(|site| wheel_library_folders(&disk::Local, &site))

@@ -1,29 +1,33 @@
 //! Gathering what doctor's checks need, and running them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use super::Context;
 use super::lock_check::CheckedLock;
 use crate::catalog::Catalog;
+use crate::disk::Scratch;
 use crate::doctor::{Finding, Inputs, Report, Severity};
 use crate::error::{Error, Result};
-use crate::model::Gpu;
+use crate::host::Reading;
+use crate::image::ForeignImage;
+use crate::model::Arch;
 use crate::prefix::State;
+use crate::project::{Overrides, Project, SettingSources};
 use crate::util::text;
 
 pub struct Options {
     pub subject: Subject,
-    /// GPUs elsewhere that the program must run on too.
-    pub gpus: Vec<Gpu>,
+    /// Only the flags that describe machines.
+    pub targets: Overrides,
     /// Count a missing driver as an error.
     pub require_gpu: bool,
 }
 
 pub enum Subject {
     Machine,
-    /// A program, library, folder or Python environment, or the name of a command on `PATH`.
+    /// A program, library, folder, Python environment or image, or the name of a command on `PATH`.
     Path(PathBuf),
     Process(u32),
 }
@@ -71,6 +75,21 @@ pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
     }
 
     let advice = project.as_ref().map(|project| context.advice_with(project, locked.as_ref())).unwrap_or_default();
+    let has_target_flags = options.targets.changes_targets();
+    let outside = Project { root: process.cwd.clone(), config: None, is_found_above: false };
+    let sources = SettingSources {
+        process,
+        overrides: &options.targets,
+        project: project.as_ref().unwrap_or(&outside),
+        locked: locked.as_ref(),
+        upgrade: false,
+    };
+    let targets = if has_target_flags {
+        sources.stated_readings()?
+    } else {
+        unreadable.check("cudapin.yaml", sources.project_readings()).unwrap_or_default()
+    };
+    let targets: Vec<Reading> = targets.into_iter().map(Reading::with_inferred_fields).collect();
     let inputs = Inputs {
         process,
         catalog: &catalog,
@@ -79,7 +98,10 @@ pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
         toolkit: toolkit.as_ref(),
         locked: locked.as_ref(),
         advice: &advice,
-        gpus: &options.gpus,
+        targets: &targets,
+        has_target_flags,
+        has_only_gpu_flag: has_target_flags
+            && !Overrides { gpu: Vec::new(), ..options.targets.clone() }.changes_targets(),
         require_gpu: options.require_gpu,
     };
     let mut report = match &options.subject {
@@ -87,12 +109,25 @@ pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
         Subject::Process(pid) => inputs.examine_process(*pid)?,
         Subject::Path(path) => {
             let file = process.absolute(path);
-            inputs.examine(Some(&if file.exists() { file } else { process.which(path).unwrap_or(file) }))?
+            let file = if file.exists() { file } else { process.which(path).unwrap_or(file) };
+            if ForeignImage::is_at(&file) {
+                examine_image(context, &inputs, &file)?
+            } else {
+                inputs.examine(Some(&file))?
+            }
         }
     };
     report.findings.splice(..0, unreadable.0.into_iter().chain(unsound));
     let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     Ok(Outcome { report, errors })
+}
+
+fn examine_image(context: &Context, inputs: &Inputs<'_>, path: &Path) -> Result<Report> {
+    context.clean_up_on_interrupt();
+    // The folder is made only if a layer needs it, so a full or read-only disk stops nothing else.
+    let scratch = Scratch::name_in(&context.process.path("TMPDIR").unwrap_or_else(|| "/tmp".into()));
+    let arch = inputs.targets.iter().find_map(|target| target.arch).unwrap_or(Arch::HOST);
+    inputs.examine_image(&ForeignImage::open(path, arch, scratch.path(), context.reporter())?, path)
 }
 
 /// A file of cudapin's that can't be read becomes a finding, so that it doesn't hide the other findings.

@@ -142,14 +142,16 @@ fn the_troubleshooting_page_has_doctors_codes_and_each_has_a_test() {
         .into_iter()
         .map(|(_, text)| text)
         .collect();
-    let codes = all(r#"Finding::(?:error|warning)\(\s*"([a-z-]+)""#, &doctor);
+    let codes = all(r#"(?:Finding::(?:error|warning)|obstacles\s*\.push\()\(\s*"([a-z-]+)""#, &doctor);
     let page = read("docs/troubleshooting.md");
     let first_cells =
         page.split("## By doctor's code").nth(1).unwrap().lines().filter_map(|line| line.split('|').nth(1));
     assert_eq!(all("`([a-z-]+)`", &first_cells.collect::<String>()), codes);
     let planted = all(
         r"(?:error|warning):([a-z-]+)",
-        &["doctor", "forward", "each_gpu", "site_toolkits"].map(|file| read(&format!("tests/cli/{file}.rs"))).concat(),
+        &["doctor", "doctor_images", "doctor_python", "forward", "each_gpu", "site_toolkits"]
+            .map(|file| read(&format!("tests/cli/{file}.rs")))
+            .concat(),
     );
     assert_eq!(planted, codes);
 }

@@ -30,7 +30,7 @@ fn doctor(world: &World, arguments: &str, expected: &str) -> Ran {
 }
 
 /// Puts these folders of the project on the library path, before the driver.
-fn search(world: &mut World, folders: &[&str]) {
+pub fn search(world: &mut World, folders: &[&str]) {
     let folders =
         folders.iter().map(|folder| world.path(folder)).chain([doubles::path("driver"), doubles::path("nvml")]);
     let path = std::env::join_paths(folders).unwrap();
@@ -38,7 +38,7 @@ fn search(world: &mut World, folders: &[&str]) {
 }
 
 /// A library as a toolkit has it: `libcudart.so.12.4.127`, with its soname as a link.
-fn plant(world: &World, path: &str, source: &str, flags: &str) {
+pub fn plant(world: &World, path: &str, source: &str, flags: &str) {
     let (folder, name) = path.rsplit_once('/').unwrap();
     let soname = name.split('.').take(3).collect::<Vec<_>>().join(".");
     world.compile(path, source, &format!("-shared -fPIC -Wl,-soname,{soname} {flags}"));
