@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::docs::read;
+use crate::real_builds::programs;
 use crate::support::{Ran, World};
 
 const TARGET: &str = "--driver 580 --gpu a100 --glibc 2.28 --arch x86_64";
@@ -104,4 +105,22 @@ fn a_components_version_means_its_release() {
         world.run(&format!("lock --check --cuda {version}")).ok();
     }
     lock(&world, "--cuda 12.1.999").exits(1);
+}
+
+/// This holds the two tables to a real wheel and its dependencies.
+#[test]
+#[ignore = "needs real torch"]
+fn a_pin_predicts_what_pip_installs() {
+    let predicted_and_real = ["requirements.txt".into(), programs("torch")].map(|path| {
+        let world = World::bare();
+        world.write("requirements.txt", "torch==2.6.0\n");
+        lock(&world, &format!("--for {}", path.display())).ok();
+        let locked: Value = yaml_serde::from_str(&world.read("cudapin.lock")).unwrap();
+        let python = &locked["request"]["for"][0]["python"];
+        let supplied: Vec<String> = python["supplies"].as_object().unwrap().keys().cloned().collect();
+        (locked["cuda"].clone(), python["frameworks"]["torch"]["gpus"].clone(), supplied)
+    });
+    let [predicted, real] = predicted_and_real;
+    assert!(real.1.is_array());
+    assert_eq!(predicted, real);
 }
