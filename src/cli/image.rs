@@ -19,6 +19,9 @@ pub struct Args {
     /// sif, oci, overlay, enroot, def or dockerfile [default: by the file's name, else sif]
     #[arg(long, value_name = "F")]
     format: Option<Format>,
+    /// Write a script into DIR for each packed program, which runs it in the image
+    #[arg(long, value_name = "DIR")]
+    wrappers: Option<PathBuf>,
     /// Fail if the lock is missing, would change, or doesn't pin the base
     #[arg(long)]
     locked: bool,
@@ -43,6 +46,7 @@ pub fn run(context: &Context, terminal: &Terminal, args: Args) -> Result<Exit> {
         output: args.output,
         format: args.format,
         contents: args.contents.into(),
+        wrappers: args.wrappers,
         overrides: args.overrides.into(),
         mode: lock_mode(args.locked, args.upgrade),
         downloads: args.downloads.into(),
@@ -76,6 +80,12 @@ fn describe(Outcome { lock, image }: &Outcome, output: &Path) -> String {
         format!("({})", text::size(image.size))
     };
     let and_lock = if lock.changed { format!(", and {LOCK_FILE}") } else { String::new() };
+    let wrappers = image.wrappers.first().and_then(|first| first.parent()).map(|folder| {
+        let (count, folder) =
+            (text::count(image.wrappers.len(), "wrapper"), text::shell_word(&folder.to_string_lossy()));
+        format!("\nWrote {count}. To use them by name: export PATH={folder}:\"$PATH\"")
+    });
+    let wrappers = wrappers.unwrap_or_default();
     let next = match image.format {
         Format::Sif if image.smoke_test => format!("apptainer test --nv {file}"),
         Format::Sif => format!("apptainer exec --nv {file} PROGRAM"),
@@ -89,5 +99,5 @@ fn describe(Outcome { lock, image }: &Outcome, output: &Path) -> String {
         Format::Def => format!("in its folder, apptainer build app.sif {file_name}"),
         Format::Dockerfile => format!("in its folder, docker build -f {file_name} ."),
     };
-    format!("{base}{copied}Wrote {file} {detail}{and_lock}\nNext: {next}")
+    format!("{base}{copied}Wrote {file} {detail}{and_lock}{wrappers}\nNext: {next}")
 }

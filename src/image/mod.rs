@@ -21,6 +21,7 @@ mod pack;
 mod read;
 mod sbom;
 mod startup;
+mod wrappers;
 mod write;
 
 pub use additions::Additions;
@@ -29,22 +30,15 @@ pub use copy::CopyRules;
 pub use files::Data;
 pub use foreign::ForeignImage;
 pub use output::{Format, Output};
-pub use pack::{Packable, Packed, PackedSummary};
+pub use pack::{Packable, Packed, PackedSummary, packed_interpreters};
 pub use sbom::sbom;
+pub use wrappers::Wrappers;
 
 /// Holds the lock, the bill of materials, `bin/cudapin` and the prefix. `containers/test.sh` has this path too.
 pub const HOME: &str = "/opt/cudapin";
 pub const PREFIX: &str = "/opt/cudapin/cuda";
 pub const CUDAPIN: &str = "/opt/cudapin/bin/cudapin";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
-/// Inside an image, the interpreter of each environment that was packed.
-pub fn packed_interpreters() -> Vec<std::path::PathBuf> {
-    let folder = std::path::Path::new("/opt/pack");
-    let roots = crate::disk::names_in(folder).into_iter().map(|name| folder.join(name));
-    let environments = roots.filter(|root| root.extension().is_none_or(|ending| ending != "base"));
-    environments.filter_map(|root| crate::python::Environment::at(&root)?.interpreter()).collect()
-}
 
 /// A version 8 UUID, the version for custom schemes, made from a content hash.
 fn uuid(hash: blake3::Hash) -> [u8; 16] {

@@ -33,7 +33,7 @@ pub fn runtime(world: &World, name: &str, subcommand: &str, arguments: &[&str]) 
 pub const NEWEST: &str = "apptainer-1.4.5";
 
 /// `--nv` binds whatever `ldconfig -p` lists.
-fn offer_driver(world: &World) {
+pub fn offer_driver(world: &World) {
     for name in ["driver/libcuda.so.1", "nvml/libnvidia-ml.so.1"] {
         world.write(&format!("../{name}"), std::fs::read(doubles::path(name)).unwrap());
     }
@@ -50,7 +50,7 @@ fn offer_driver(world: &World) {
 }
 
 /// The smallest real release, and the real default base.
-fn real_world(flags: &str) -> World {
+pub fn real_world(flags: &str) -> World {
     let mut world = World::bare();
     let bundle = fetch_real(&world, &format!("--image --gpu a100 --glibc 2.36 {flags}"));
     world.set("CUDAPIN_FROM", bundle);

@@ -2,7 +2,8 @@
 
 Arguments: a file of jobs, and the file to write. A job is a source's path and its path in the image, each ending in a
 NUL. The output is a series of records, each a 4-byte length and that many bytes: first the tag in the name of a .pyc
-file, then one for each job. A source that doesn't compile gives an empty record, as does a Python before 3.7 for the tag.
+file, then one for each job. A source that doesn't compile gives an empty record, as does a Python before 3.7 for the
+tag.
 """
 
 import marshal
@@ -39,8 +40,8 @@ write(sys.implementation.cache_tag.encode())
 with open(sys.argv[1], "rb") as file:
     words = file.read().split(b"\0")
 for path, name in zip(words[0::2], words[1::2]):
-    # From version 3, marshal's bytes depend on what the process compiled earlier. Python 3.14's code needs version 5, so
-    # there each module gets a process of its own.
+    # From version 3, marshal's bytes depend on what the process compiled earlier. Python 3.14's code needs version 5,
+    # so there each module gets a process of its own.
     if sys.version_info < (3, 14):
         write(bytecode(path, name, 2))
     elif os.fork() == 0:

@@ -134,6 +134,13 @@ impl Packed {
     }
 }
 
+/// Inside an image, the interpreter of each environment that was packed.
+pub fn packed_interpreters() -> Vec<PathBuf> {
+    let roots = crate::disk::names_in(Path::new(PACK)).into_iter().map(|name| Path::new(PACK).join(name));
+    let environments = roots.filter(|root| root.extension().is_none());
+    environments.filter_map(|root| Environment::at(&root)?.interpreter()).collect()
+}
+
 fn check_arch(path: &Path, found: Option<Arch>, image: Arch) -> Result<()> {
     if found == Some(image) {
         return Ok(());

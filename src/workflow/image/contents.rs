@@ -127,8 +127,13 @@ impl Contents {
             return Err(Error::usage(format!("-o would replace {}, which this command reads", output.path.display()))
                 .hint("Give -o another name."));
         }
-        self.copy_rules.generated.extend([real_path(&output.path), real_path(&output.files_folder())]);
+        self.exclude([output.path.clone(), output.files_folder()]);
         Ok(())
+    }
+
+    /// Keeps files that cudapin writes out of copied folders.
+    pub fn exclude(&mut self, generated: impl IntoIterator<Item = PathBuf>) {
+        self.copy_rules.generated.extend(generated.into_iter().map(|path| real_path(&path)));
     }
 
     pub fn additions(&self, arch: Arch) -> Result<Additions> {

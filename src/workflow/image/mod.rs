@@ -19,7 +19,7 @@ use super::python_environments::PythonEnvironments;
 use super::{Context, DownloadOptions, LockMode, LockSummary, lossy_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::base::{BaseSpec, from_entries};
-use crate::image::{Format, Image, Output, PackedSummary, Parts};
+use crate::image::{Format, Image, Output, PackedSummary, Parts, Wrappers};
 use crate::model::{Arch, Package, Version};
 use crate::prefix::{Installer, Tree};
 use crate::project::{LockFile, Overrides};
@@ -30,6 +30,8 @@ pub struct Options {
     /// `None` goes by the output's name.
     pub format: Option<Format>,
     pub contents: ContentOptions,
+    /// The folder to write a wrapper into for each packed program.
+    pub wrappers: Option<PathBuf>,
     pub overrides: Overrides,
     pub mode: LockMode,
     pub downloads: DownloadOptions,
@@ -58,6 +60,8 @@ pub struct BuiltImage {
     pub copied: Vec<Copied>,
     #[serde(skip_serializing_if = "PackedSummary::is_empty")]
     pub packed: PackedSummary,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub wrappers: Vec<PathBuf>,
     pub warnings: Vec<String>,
     /// What `docker load` calls an OCI image.
     #[serde(skip)]
@@ -95,6 +99,9 @@ pub fn build(
     let mut base_resolver =
         BaseResolver::new(context, &contents, old_base_pin, options.mode, &store, &fetcher, output.scratch())?;
     contents.exclude_output(&project, &output)?;
+    let wrappers = options.wrappers.as_ref().map(|folder| Wrappers::new(context.process.absolute(folder), &output));
+    let wrappers = wrappers.transpose()?;
+    contents.exclude(wrappers.iter().flat_map(Wrappers::generated));
     // An overlay is mounted over someone else's image, so it contains no base and pins none. If the user names the base,
     // it's still read, to check that the overlay will work on it.
     let is_overlay = output.format == Format::Overlay;
@@ -118,6 +125,7 @@ pub fn build(
     PythonEnvironments::find(context, &project, &context.prefix(&project), pending.environment()).require_present()?;
     let additions = contents.additions(arch)?;
     let mut packed = contents.packed(arch, &context.process)?;
+    wrappers.iter().try_for_each(|wrappers| wrappers.check(&packed.summary))?;
     // A release that needs the base's glibc doesn't fit the targets by itself, so then even an overlay's lock records the base.
     let relies_on_base = reads_base && pending.changed && pending.environment().glibc_beyond_targets().is_some();
     if !is_overlay || relies_on_base {
@@ -180,6 +188,7 @@ pub fn build(
             context.reporter(),
         )
         .map_err(advise_on_output)?;
+    let wrappers = wrappers.map(|wrappers| wrappers.write(&image, context.reporter())).transpose()?;
 
     let copied = additions.copies.sources.into_iter().map(|source| Copied {
         from: source.name,
@@ -199,6 +208,7 @@ pub fn build(
         smoke_test: image.has_cudapin,
         copied: copied.collect(),
         packed: image.packed,
+        wrappers: wrappers.unwrap_or_default(),
         warnings: image.warnings,
     };
     Ok(Outcome { lock: summary, image })

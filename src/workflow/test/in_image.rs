@@ -29,6 +29,7 @@ pub(super) fn is_our_image(context: &Context) -> bool {
 
 pub(super) fn test(context: &Context, options: &Options, timeout: Duration) -> Result<Report> {
     let machine = Machine::examine(context, options)?;
+    context.clean_up_on_interrupt();
     let python = PythonTest { context, options, machine: &machine, deadline: Deadline::after(timeout) };
     if let Some(given) = &options.python {
         return Ok(Report::of_parts(python.of_named(&find_interpreter(context, given)?, None)?));
