@@ -101,7 +101,7 @@ fn check_libraries(
     if !absent.is_empty() {
         subject.blockers.push(format!("it lacks {}", absent.join(", ")));
         let message = format!("{} needs {}, which the image lacks.", subject.name, absent.join(", "));
-        let fix = "Add CUDA with an overlay from `cudapin image --format overlay`, or use an image that has it.";
+        let fix = "Add CUDA with an overlay from `cudapin image -o cuda.sqsh`, or use an image that has it.";
         report
             .findings
             .push(Finding::error("library-missing", &subject.at, message, fix).error_if(!subject.is_optional));

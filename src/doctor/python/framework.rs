@@ -188,7 +188,7 @@ impl<'a> Surroundings<'a> {
 
     pub fn advise_install(&self, library: &str) -> String {
         if self.is_image {
-            return "Use an image that has it, or pack the environment with `cudapin image --pack`, which adds what it lacks.".to_owned();
+            return "Use an image that has it, or pack the environment with `cudapin image --pack ENV -o FILE`, which adds what it lacks.".to_owned();
         }
         let (install, run) =
             (self.inputs.advice.add_program(&self.environment.root, library), self.inputs.process.advise("run"));
