@@ -20,7 +20,7 @@ pub fn fish(environment: &ShellEnvironment) -> String {
     let values =
         environment.assignments().map(|(name, value)| format!("set -gx {name} {};", quote(&value.to_string_lossy())));
     let flags = environment.flags.iter().map(|(name, flag)| {
-        let pattern = quote(&format!(" {} ", regex_lite::escape(flag)));
+        let pattern = quote(&format!(" {} ", regex::escape(flag)));
         let flag = quote(flag);
         format!(r#"string match -qr -- {pattern} " ${name} "; or set -gx {name} (string trim -- "${name} "{flag} | string collect);"#)
     });
@@ -75,7 +75,7 @@ end;{save}"#
 
 fn change_path(path: &SearchPath, clashing_files: &[String]) -> String {
     let SearchPath { name, first, last, replaces } = path;
-    let literal = |path: &Path| regex_lite::escape(&path.to_string_lossy());
+    let literal = |path: &Path| regex::escape(&path.to_string_lossy());
     let added_earlier =
         first.iter().map(|entry| literal(entry)).chain(replaces.iter().map(|root| format!("{}/.*", literal(root))));
     let drop_pattern = quote(&format!(

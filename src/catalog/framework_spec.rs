@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 use pep440_rs::VersionSpecifiers;
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::{Framework, PublishedBuild};
 use crate::model::Version;

@@ -42,7 +42,7 @@ pub fn supports_forward(gpu: &Gpu) -> bool {
 
 /// A GeForce card, also when only its model is given, as in `RTX 4090`.
 fn is_consumer_card(gpu: &Gpu) -> bool {
-    let pattern = regex_lite::Regex::new(r"(?i)geforce|titan|\bgtx?\b|\brtx ?[2-9]0[5-9]0").expect("a valid pattern");
+    let pattern = regex::Regex::new(r"(?i)geforce|titan|\bgtx?\b|\brtx ?[2-9]0[5-9]0").expect("a valid pattern");
     gpu.name.as_ref().is_some_and(|name| pattern.is_match(name))
 }
 

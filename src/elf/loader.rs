@@ -17,8 +17,8 @@ use super::Needs;
 use crate::disk::FileSystem;
 use crate::model::Arch;
 
-static PATH_WORDS: LazyLock<regex_lite::Regex> = LazyLock::new(|| {
-    regex_lite::Regex::new(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)").expect("a valid pattern")
+static PATH_WORDS: LazyLock<regex::Regex> = LazyLock::new(|| {
+    regex::Regex::new(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)").expect("a valid pattern")
 });
 
 /// The files that the loader sees: this machine's, or an image's.
@@ -213,7 +213,7 @@ impl<'a> Loader<'a> {
         let lib = self.system.default_folders().first().map_or("lib64".into(), |folder| folder.to_string_lossy());
         let platform = self.arch.map(|arch| arch.to_string()).unwrap_or_default();
         let expanded =
-            PATH_WORDS.replace_all(if entry.is_empty() { "." } else { entry }, |found: &regex_lite::Captures<'_>| {
+            PATH_WORDS.replace_all(if entry.is_empty() { "." } else { entry }, |found: &regex::Captures<'_>| {
                 match &found[0] {
                     word if word.contains("ORIGIN") => origin.to_string(),
                     word if word.contains("LIB") => lib.trim_start_matches("/usr").trim_start_matches('/').to_owned(),

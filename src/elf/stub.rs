@@ -35,7 +35,7 @@ pub fn driver_stub(arch: Arch, headers: &str) -> Vec<u8> {
 
 /// `header` is the text of `nvml.h`.
 pub fn nvml_stub(arch: Arch, header: &str) -> Vec<u8> {
-    let declaration = regex_lite::Regex::new(r"DECLDIR\s+(?:char\s*)?\*?\s*(nvml\w+)\s*\(").expect("a valid pattern");
+    let declaration = regex::Regex::new(r"DECLDIR\s+(?:char\s*)?\*?\s*(nvml\w+)\s*\(").expect("a valid pattern");
     let functions = declaration.captures_iter(header).map(|found| found[1].to_owned()).collect();
     shared_library(arch, "libnvidia-ml.so.1", &functions, NVML_ERROR_DRIVER_NOT_LOADED)
         .expect("the names are identifiers, so they hold no NUL")
@@ -45,7 +45,7 @@ pub fn nvml_stub(arch: Arch, header: &str) -> Vec<u8> {
 fn function_names(headers: &str) -> BTreeSet<String> {
     let pattern = r"CUDAAPI\s+(cu\w+)|(?m:^\s*#\s*define\s+cu[A-Z]\w*\s+(?:__CUDA_API_(PTDS|PTSZ)\()?(cu[A-Z]\w*))";
     let mut names = BTreeSet::new();
-    for found in regex_lite::Regex::new(pattern).expect("a valid pattern").captures_iter(headers) {
+    for found in regex::Regex::new(pattern).expect("a valid pattern").captures_iter(headers) {
         let Some(name) = found.get(1).or(found.get(3)).map(|name| name.as_str()) else { continue };
         names.extend(found.get(2).map(|stream| format!("{name}_{}", stream.as_str().to_lowercase())));
         names.insert(name.to_owned());

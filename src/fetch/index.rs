@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use itertools::Itertools;
-use regex_lite::Regex;
+use regex::Regex;
 use reqwest::header;
 use serde::Deserialize;
 use serde_with::{DefaultOnError, VecSkipError, serde_as};

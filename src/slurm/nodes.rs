@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::LazyLock;
 
 use itertools::Itertools;
-use regex_lite::Regex;
+use regex::Regex;
 
 use crate::catalog::GpuSpec;
 use crate::error::{Error, Result};

@@ -99,7 +99,7 @@ pub fn hide_logins(text: String) -> String {
     if !text.contains('@') {
         return text;
     }
-    regex_lite::Regex::new(r"(https?:/+)[^/\s]+@").expect("a valid pattern").replace_all(&text, "$1***@").into_owned()
+    regex::Regex::new(r"(https?:/+)[^/\s]+@").expect("a valid pattern").replace_all(&text, "$1***@").into_owned()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use regex_lite::Regex;
+use regex::Regex;
 use serde_json::Value;
 
 use crate::support::{BINARY, Run, World, files_under};

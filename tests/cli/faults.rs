@@ -132,7 +132,7 @@ fn a_disk_or_quota_that_fills_during_a_write() {
 fn free_space_is_checked_before_any_download() {
     let world = World::new();
     world.run("lock --driver 550").ok();
-    let huge = regex_lite::Regex::new(r"size: \d+")
+    let huge = regex::Regex::new(r"size: \d+")
         .unwrap()
         .replace(&world.read("cudapin.lock"), "size: 9000000000000000")
         .into_owned();

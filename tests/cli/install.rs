@@ -8,7 +8,7 @@ use crate::support::{INSTALL, INSTALL_OLD, UPGRADE, World, files_under, fingerpr
 fn the_whole_output_on_a_gpu_machine() {
     let world = World::with_gpu();
     let ran = world.run_with("DOUBLE_GPUS", "NVIDIA A100:80,NVIDIA A100:80", "install");
-    let sizes = regex_lite::Regex::new(r"\d+ KiB|\d\.\de-\d").unwrap();
+    let sizes = regex::Regex::new(r"\d+ KiB|\d\.\de-\d").unwrap();
     let expected = format!(
         "Target: driver 550.54.15 (CUDA 12.4), NVIDIA A100 (sm_80), glibc 2.36, {}
 CUDA 12.4.1: the newest in the catalog

@@ -1,6 +1,6 @@
 //! `pick`: what reaches pip, and where the targets and the Python come from. The table's turning points have unit tests.
 
-use regex_lite::Regex;
+use regex::Regex;
 
 use crate::support::{BINARY, Run, World};
 

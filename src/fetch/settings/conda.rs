@@ -219,10 +219,8 @@ fn expand_folder(path: PathBuf) -> Vec<PathBuf> {
 
 /// conda expands `$NAME` and `${NAME}` in values, which is how tokens are kept out of the file.
 fn expand_variables(text: &str, process: &Process) -> String {
-    let pattern = regex_lite::Regex::new(r"\$\{?(\w+)\}?").expect("a valid pattern");
+    let pattern = regex::Regex::new(r"\$\{?(\w+)\}?").expect("a valid pattern");
     pattern
-        .replace_all(text, |found: &regex_lite::Captures<'_>| {
-            process.text(&found[1]).unwrap_or_else(|| found[0].to_owned())
-        })
+        .replace_all(text, |found: &regex::Captures<'_>| process.text(&found[1]).unwrap_or_else(|| found[0].to_owned()))
         .into_owned()
 }

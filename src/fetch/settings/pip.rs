@@ -89,7 +89,7 @@ pub fn ask_pip(process: &Process) -> Option<Setting<String>> {
         // From `/`, so that `-m` can't import a `pip` folder that happens to be here.
         command.args(&pip[1..]).args(arguments).current_dir("/").env("COLUMNS", "2000").env("NO_COLOR", "1");
         let output = child::run(&mut command, Duration::from_secs(30)).ok()?.stdout;
-        Some(regex_lite::Regex::new(pattern).expect("a valid pattern").captures(&output)?[1].to_owned())
+        Some(regex::Regex::new(pattern).expect("a valid pattern").captures(&output)?[1].to_owned())
     };
     [&["pip"][..], &["pip3"], &["python3", "-m", "pip"]].into_iter().find_map(|pip| {
         let index = match find(pip, ["download", "--help"], r"--index-url[^(]*\(default\s+(\S+?)\)")? {

@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex::Regex;
 
 use crate::catalog::is_driver_version;
 use crate::host::Status;

@@ -44,8 +44,8 @@ fn parse_assignment(line: &str, earlier: &BTreeMap<String, String>) -> Option<(S
         return Some((name.to_owned(), one_word(value)?));
     }
     let word = one_word(&value.replace("\\$", ESCAPED_DOLLAR))?;
-    let variable = regex_lite::Regex::new(r"\$(?:\{(\w+)\}|(\w+))").expect("a valid pattern");
-    let expanded = variable.replace_all(&word, |found: &regex_lite::Captures<'_>| {
+    let variable = regex::Regex::new(r"\$(?:\{(\w+)\}|(\w+))").expect("a valid pattern");
+    let expanded = variable.replace_all(&word, |found: &regex::Captures<'_>| {
         let used = found.get(1).or(found.get(2)).map_or("", |used| used.as_str());
         match earlier.get(used) {
             Some(known) => known.replace('$', ESCAPED_DOLLAR),

@@ -1,6 +1,6 @@
 //! Records commands and their output, with placeholders for what differs between machines and runs.
 
-use regex_lite::{Regex, escape};
+use regex::{Regex, escape};
 
 use super::padding::ARCHIVES;
 use crate::support::packages::{ARCH, NVIDIA_PLATFORM, SUBDIR};
