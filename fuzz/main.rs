@@ -16,9 +16,10 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_
     Ok("elf") => elf_files,
     Ok("archives") => archives,
     Ok("sif") => sif,
+    Ok("environments") => environments,
     Ok("pins") => pins,
     Ok("yaml") => yaml,
-    _ => panic!("set FUZZ_TARGET to reports, versions, elf, archives, sif, pins or yaml"),
+    _ => panic!("set FUZZ_TARGET to reports, versions, elf, archives, sif, environments, pins or yaml"),
 });
 static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
 
@@ -106,6 +107,20 @@ fn in_file(bytes: &[u8], read: impl FnOnce(&Path, &Path)) {
 
 fn sif(bytes: &[u8]) {
     in_file(bytes, |file, scratch| drop(Base::from_path(file, Arch::X86_64, scratch, &Silent)));
+}
+
+/// The bytes are every file that is read in a Python environment.
+fn environments(bytes: &[u8]) {
+    let root = tempfile::tempdir().unwrap();
+    let in_site =
+        ["torch/version.py", "torch-2.6.0.dist-info/METADATA", "nvidia_cublas_cu12-12.4.5.8.dist-info/RECORD"];
+    let in_site = in_site.map(|name| root.path().join("lib/python3.11/site-packages").join(name));
+    let in_root = ["pyvenv.cfg", "conda-meta/cudnn-9.1.0.70-h0_0.json"].map(|name| root.path().join(name));
+    for path in in_site.into_iter().chain(in_root) {
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
+    let _ = Environment::at(root.path()).unwrap().own_cuda().facts.consumer("./.venv", None);
 }
 
 /// Whatever a file pins can be recorded in a lock.

@@ -10,7 +10,7 @@ pub use crate::image::sbom;
 pub use crate::model::{Arch, Capability, CudaRange, CudaVersion, Package, ReleaseVersion, Version, major_of};
 pub use crate::process::Process;
 pub use crate::project::{Config, LockFile, SavedLock};
-pub use crate::python::{PinFile, PinFormat};
+pub use crate::python::{Environment, PinFile, PinFormat};
 pub use crate::reporter::Silent;
 pub use crate::resolve::warnings;
 pub use crate::store::collect::Collector;

@@ -114,12 +114,6 @@ impl PythonRecord {
 }
 
 impl FrameworkRecord {
-    /// A cubin also runs on the later GPUs of its major version.
-    pub fn lacks_code_for(&self, gpu: Capability) -> bool {
-        let has_cubin = self.gpus.iter().any(|built_for| built_for.major == gpu.major && *built_for <= gpu);
-        !self.gpus.is_empty() && !has_cubin && self.ptx.is_none_or(|oldest| oldest > gpu)
-    }
-
     pub fn describe(&self, name: &str) -> String {
         let cuda = self.cuda.iter().map(|cuda| format!("for CUDA {cuda}"));
         [name.to_owned()].into_iter().chain(self.version.clone()).chain(cuda).join(" ")

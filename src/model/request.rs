@@ -79,6 +79,11 @@ impl Consumer {
             && self.python.iter().filter_map(|python| python.versions.get(&component)).all(|it| it.contains(version))
     }
 
+    /// Whether a file's sonames have settled the major version of any component.
+    pub fn limits_majors(&self) -> bool {
+        self.components.values().any(|majors| !majors.is_empty())
+    }
+
     pub fn has_frameworks(&self) -> bool {
         self.python.as_ref().is_some_and(|python| !python.frameworks.is_empty())
     }
@@ -154,6 +159,13 @@ impl Request {
     /// The consumers that are Python environments or files of pins.
     pub fn python_consumers(&self) -> impl Iterator<Item = (&Consumer, &PythonRecord)> + Clone {
         self.consumers.iter().filter_map(|consumer| Some((consumer, consumer.python.as_ref()?)))
+    }
+
+    /// Whether nvcc is there only for a framework, which runs its ptxas and needs no host compiler.
+    pub fn has_nvcc_only_for_frameworks(&self) -> bool {
+        let needs_nvcc = |component: &Component| component.with_dependencies(None).contains(&Component::NVCC);
+        let mut users = self.consumers.iter().filter(|consumer| consumer.components.keys().any(needs_nvcc));
+        !self.with.iter().any(needs_nvcc) && users.all(Consumer::has_frameworks)
     }
 
     /// Whether a Python environment has the component, in a form that serves the rest of the request too.

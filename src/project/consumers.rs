@@ -24,7 +24,7 @@ enum Entry {
         needs: Vec<FileNeed>,
     },
     Tree(SourceTree),
-    /// A Python environment, or a file of pins. An environment's files are scanned only if it has no framework.
+    /// A Python environment, or a file of pins. An environment's files are scanned only if no framework says what it needs.
     Python(Consumer, Vec<FileNeed>),
 }
 
@@ -201,7 +201,7 @@ pub fn describe(consumers: &[Consumer]) -> String {
 }
 
 fn describe_consumer(consumer: &Consumer) -> String {
-    if consumer.components.is_empty() || consumer.has_frameworks() {
+    if consumer.components.is_empty() || (consumer.has_frameworks() && !consumer.limits_majors()) {
         return consumer.location().to_owned();
     }
     // A source tree can gain a crate that loads PTX, and nothing else.

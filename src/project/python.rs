@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::inspect::{self, FileNeed};
 use crate::model::{Consumer, LockedEnvironment, PythonRecord, Request, format_1};
 use crate::process::Process;
-use crate::python::{BuiltFor, Environment};
+use crate::python::{Build, BuiltFor, Environment};
 use crate::util::text;
 
 impl Project {
@@ -108,6 +108,8 @@ impl SettingSources<'_> {
         if facts.frameworks.is_empty() && facts.supplies.is_empty() {
             return Ok(None);
         }
+        // With no framework, or only one that is mostly there for the CPU, it's the other packages that use CUDA.
+        let needs_scan = environment.cuda_builds().iter().all(Build::is_incidental);
         let path = match locked.and_then(|locked| locked.python.as_ref()?.path.clone()) {
             // Each clone of the project is at another distance from an absolute path in cudapin.yaml.
             Some(recorded) if self.overrides.consumers.is_empty() => recorded,
@@ -119,6 +121,7 @@ impl SettingSources<'_> {
                 return Ok(Some((locked.clone(), Vec::new())));
             }
             if locked.python.is_some()
+                && !needs_scan
                 && locked.location() == path
                 && describe_python_change(locked, &facts.contents()).is_none()
             {
@@ -128,12 +131,12 @@ impl SettingSources<'_> {
         let mut consumer = facts.consumer(name, Some(path))?;
         consumer.python.iter_mut().for_each(|record| add_gpu_code(record, environment));
         let mut file_needs = Vec::new();
-        if facts.frameworks.is_empty() {
+        if needs_scan {
             file_needs = inspect::needs_under(self.process, &environment.root)?;
-            if file_needs.is_empty() {
+            if file_needs.is_empty() && facts.frameworks.is_empty() {
                 self.check_not_for_cpu(environment)?;
             }
-            consumer.components = inspect::accepted_majors(&file_needs)?;
+            consumer.components.extend(inspect::accepted_majors(&file_needs)?);
         } else {
             self.process.reporter.warn_all(self.cpu_builds(environment).map(|builds| format!("{builds}.")));
         }

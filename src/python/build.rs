@@ -29,6 +29,13 @@ pub struct Build {
     pub built_for: BuiltFor,
 }
 
+impl Build {
+    /// Whether its package is mostly installed for the CPU, as plain numba is.
+    pub fn is_incidental(&self) -> bool {
+        self.framework.needs.incidental.contains(&self.package.name)
+    }
+}
+
 impl Environment {
     /// The installed frameworks, in the manifest's order.
     pub fn builds(&self) -> Vec<Build> {

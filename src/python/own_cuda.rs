@@ -53,8 +53,7 @@ impl Environment {
     /// The frameworks that use CUDA, or may.
     pub fn cuda_builds(&self) -> Vec<Build> {
         let builds = self.builds().into_iter().filter(|build| build.built_for != BuiltFor::Cpu);
-        let (incidental, others): (Vec<_>, Vec<_>) =
-            builds.partition(|build| build.framework.needs.incidental.contains(&build.package.name));
+        let (incidental, others): (Vec<_>, Vec<_>) = builds.partition(Build::is_incidental);
         if others.is_empty() { incidental } else { others }
     }
 

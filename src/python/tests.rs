@@ -87,6 +87,40 @@ fn torchs_gpu_list_is_read_from_its_library() {
 }
 
 #[test]
+fn tensorflows_newest_gpu_has_ptx_too() {
+    let (_folder, found) = environment(&[
+        ("SITE/tensorflow-2.22.1.dist-info/RECORD", ""),
+        (
+            "SITE/tensorflow/include/third_party/gpus/cuda/cuda_config.h",
+            "#define TF_CUDA_COMPUTE_CAPABILITIES 60, 90\n",
+        ),
+    ]);
+    let code = found.gpu_code(found.builds()[0].framework).unwrap();
+    assert_eq!(
+        code.iter().map(|it| (it.capability.number(), it.ptx)).collect_vec(),
+        [(60, false), (90, false), (90, true)]
+    );
+}
+
+#[test]
+fn condas_packages_of_one_component_count_once_and_only_if_whole() {
+    let (_folder, found) = environment(&[
+        ("conda-meta/cuda-cudart-12.4.127-h0_0.json", r#"{"files": ["lib/libcudart.so.12"]}"#),
+        ("conda-meta/cuda-cudart_linux-64-12.4.127-h0_0.json", r#"{"files": ["targets/x/lib/libcudart.so.12"]}"#),
+        ("conda-meta/cuda-cupti-dev-12.4.127-h0_0.json", r#"{"files": ["lib/libnvperf_host.so"]}"#),
+        ("conda-meta/cuda-crt-tools-12.4.131-h0_0.json", "{}"),
+        ("conda-meta/cuda-nvcc-tools-12.4.131-h0_0.json", "{}"),
+        ("conda-meta/cuda-nvvm-tools-12.4.131-h0_0.json", "{}"),
+        ("lib/libcudart.so.12", ""),
+        ("lib/libnvperf_host.so", ""),
+        ("targets/x/lib/libcudart.so.12", ""),
+    ]);
+    let supplied = found.supplied().iter().map(|it| format!("{} {}", it.component, it.libraries.len())).join(", ");
+    assert_eq!(supplied, "cudart 2, nvvm 0");
+    assert!(found.own_cuda().folders.libraries.iter().exactly_one().unwrap().ends_with("targets/x/lib"));
+}
+
+#[test]
 fn a_library_is_supplied_only_while_its_file_is_there() {
     let (_folder, found) = environment(&[
         ("SITE/nvidia_cublas_cu12-12.4.5.8.dist-info/RECORD", "nvidia/cublas/lib/libcublas.so.12,sha256=x,1\n"),

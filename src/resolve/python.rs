@@ -3,8 +3,9 @@
 use itertools::Itertools;
 
 use super::{Assessment, Obstacle};
-use crate::catalog::Catalog;
-use crate::model::{Kind, Package, ReleaseVersion, Request, Target};
+use crate::catalog::{Catalog, HARDWARE};
+use crate::elf::{FeatureSet, GpuBuild};
+use crate::model::{Capability, FrameworkRecord, Kind, Package, ReleaseVersion, Request, Target};
 
 pub fn release_obstacles(request: &Request, release: ReleaseVersion) -> impl Iterator<Item = Obstacle> {
     let unsuited =
@@ -59,12 +60,21 @@ pub fn hints(request: &Request, nearest: &Assessment) -> Vec<String> {
     hints
 }
 
+/// False if the build doesn't say which GPUs it has code for.
+fn lacks_code(framework: &FrameworkRecord, gpu: Capability, target: &Target) -> bool {
+    let build =
+        |ptx, capability: &Capability| GpuBuild { ptx, capability: *capability, features: FeatureSet::Baseline };
+    let cubins = framework.gpus.iter().map(|capability| build(false, capability));
+    let mut builds = cubins.chain(framework.ptx.iter().map(|capability| build(true, capability)));
+    !framework.gpus.is_empty() && !builds.any(|build| HARDWARE.runs(gpu, target.cuda, &build))
+}
+
 pub fn warnings(request: &Request, release: ReleaseVersion, targets: &[Target], packages: &[Package]) -> Vec<String> {
     let mut warnings = Vec::new();
     for (consumer, python) in request.python_consumers() {
         let name = &consumer.name;
         match &python.cuda {
-            None if request.cuda.is_none() && !python.frameworks.is_empty() => warnings.push(format!(
+            None if request.cuda.is_none() && consumer.has_frameworks() && !consumer.limits_majors() => warnings.push(format!(
                 "Nothing in {name} says which CUDA major its {} is for, so {} is a guess. Name it with --cuda, like --cuda 12.",
                 python.describe_frameworks(),
                 release.series.major
@@ -75,8 +85,10 @@ pub fn warnings(request: &Request, release: ReleaseVersion, targets: &[Target], 
             _ => {}
         }
         for (framework, build) in &python.frameworks {
-            let gpus = targets.iter().flat_map(|target| &target.gpus).unique();
-            let unserved = gpus.filter(|gpu| gpu.capability.is_some_and(|it| build.lacks_code_for(it))).join(" or ");
+            let unserved = targets.iter().flat_map(|target| {
+                target.gpus.iter().filter(|gpu| gpu.capability.is_some_and(|it| lacks_code(build, it, target)))
+            });
+            let unserved = unserved.unique().join(" or ");
             if !unserved.is_empty() {
                 warnings.push(format!(
                     "{name} has {}, with no code for {unserved}. `cudapin pick {framework}`, with the same targets, names a build that has.",

@@ -14,7 +14,7 @@ pub fn warnings(
     targets: &[Target],
     packages: &[Package],
 ) -> Vec<String> {
-    let mut warnings = build_warnings(cuda, targets, packages);
+    let mut warnings = build_warnings(cuda, request, targets, packages);
     warnings.extend(missing_from_group(cuda, request, targets, packages));
     warnings.extend(request.consumers.iter().filter_map(|consumer| preset(&consumer.name)?.note.clone()));
     warnings.extend(python::warnings(request, cuda, targets, packages));
@@ -110,13 +110,14 @@ fn missing_from_group(
 }
 
 /// Problems that will show only when the user compiles something.
-fn build_warnings(cuda: ReleaseVersion, targets: &[Target], packages: &[Package]) -> Vec<String> {
+fn build_warnings(cuda: ReleaseVersion, request: &Request, targets: &[Target], packages: &[Package]) -> Vec<String> {
     let has = |component| packages.iter().any(|package| package.component == component);
     let mut found = Vec::new();
     if has(Component::HEADERS) && !has(Component::CUDART_STATIC) {
         found.push(format!("These sources have no static cudart for CUDA {cuda}, so link to the shared one."));
     }
-    if has(Component::NVCC) && targets.iter().flat_map(|target| &target.gpus).all(|gpu| gpu.capability.is_none()) {
+    let builds = has(Component::NVCC) && !request.has_nvcc_only_for_frameworks();
+    if builds && targets.iter().flat_map(|target| &target.gpus).all(|gpu| gpu.capability.is_none()) {
         found.push("The lock names no GPU, so builds get no GPU architecture to compile for, and candle and llama.cpp will try to detect one. Add --gpu.".to_owned());
     }
     found

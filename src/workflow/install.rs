@@ -154,7 +154,8 @@ pub(super) fn install_in(
 
     let advice = project.advice(&context.process, Some(pending.environment()));
     reporter.warn_all(build_path_warning(prefix.path(), &package_set));
-    if !options.dry_run && needs_host_gcc(context, &package_set) {
+    let builds = !pending.environment().request.has_nvcc_only_for_frameworks();
+    if !options.dry_run && builds && needs_host_gcc(context, &package_set) {
         match compiler::choose(&context.process, prefix.path(), package_set.cuda.series) {
             Ok(choice) => on_step(Step::FoundCompiler(&choice.gcc), &outcome)?,
             Err(problem) => reporter.warn(format_args!("Builds will fail here: {problem}. {}.", advice.add_gcc())),
@@ -188,7 +189,8 @@ fn check_same_architecture(earlier: &Installed, locked: &LockedEnvironment, pref
 fn newer_glibc_warning(locked: &LockedEnvironment, package_set: &PackageSet, advice: &Advice) -> Option<String> {
     let here = host::glibc();
     let oldest = locked.targets_for(Arch::HOST).map(|target| &target.glibc).min()?;
-    (package_set.has(Component::NVCC) && !package_set.has(Component::GCC) && *oldest < here).then(|| {
+    let builds = package_set.has(Component::NVCC) && !locked.request.has_nvcc_only_for_frameworks();
+    (builds && !package_set.has(Component::GCC) && *oldest < here).then(|| {
         format!(
             "Programs built here may need this machine's glibc {here}, and a target has {oldest}. {} to build for that one.",
             advice.add(&[Component::GCC])

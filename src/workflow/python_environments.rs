@@ -9,7 +9,7 @@ use crate::activate::ShellEnvironment;
 use crate::doctor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Consumer, Kind, LockedEnvironment, PackageSet, PythonRecord};
-use crate::prefix::Prefix;
+use crate::prefix::{Prefix, State};
 use crate::project::{Project, describe_python_change};
 use crate::python::{CudaFolders, Environment, SavedSurveys, Survey};
 
@@ -45,7 +45,9 @@ impl<'a> PythonEnvironments<'a> {
             };
             this.found.push((consumer, record, survey));
         }
-        surveys.save();
+        if prefix.state() == State::Ours {
+            surveys.save();
+        }
         this
     }
 

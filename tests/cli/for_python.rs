@@ -169,6 +169,27 @@ fn builds_that_say_too_little_or_disagree() {
 }
 
 #[test]
+fn plain_numba_doesnt_hide_the_packages_that_use_cuda() {
+    let world = World::bare();
+    wheel(&world, "numba-0.60.0", &[], &[]);
+    world.run("lock --driver 580 --for .venv").ok();
+    world.linked_to(&format!("{SITE}/fast/module.so"), &["libcublas.so.12", "libcudnn.so.9"], &[]);
+    world.run("lock --for .venv").ok().prints("CUDA 12.9").prints("cudnn 9").never("guess");
+}
+
+#[test]
+fn a_lock_from_0_1_0_is_kept_until_an_upgrade() {
+    let world = World::bare();
+    world.linked_to(&format!("{SITE}/torch/lib/libtorch_cuda.so"), &["libcublas.so.12"], &[]);
+    world.run("lock --driver 580 --for .venv").ok();
+    let (old, world) = (world.read("cudapin.lock"), with_torch(world));
+    assert!(old.contains("version: 1"));
+    world.run("lock --for .venv").ok().says("Run `cudapin lock --upgrade --for .venv`");
+    assert_eq!(world.read("cudapin.lock"), old);
+    world.run("lock --upgrade --for .venv").ok().prints("CUDA 12.4.1").prints("Nothing to install");
+}
+
+#[test]
 fn a_library_that_is_too_old_is_never_hidden_by_a_second_copy() {
     let world = World::bare();
     jax(&world);
@@ -245,7 +266,7 @@ fn xla_is_pointed_at_the_prefix_only_if_the_environment_lacks_libdevice() {
     tensorflow(&world);
     nvidia_wheels(&world);
     world.set("XLA_FLAGS", "--xla_dump_to=x");
-    world.run("install --no-test --driver 550 --for .venv").ok();
+    world.run("install --no-test --driver 550 --for .venv").ok().never("Builds will fail");
     let prefix = world.path(".cuda").display().to_string();
     assert_eq!(variables(&world)["XLA_FLAGS"], format!("--xla_dump_to=x --xla_gpu_cuda_data_dir={prefix}"));
     assert_eq!(variables(&world)["CUDA_ROOT"], prefix);
