@@ -22,7 +22,6 @@ pub trait FileSystem: Debug + Send + Sync {
     fn is_symlink(&self, path: &Path) -> bool;
     fn real_path(&self, path: &Path) -> PathBuf;
     /// The regular files below a folder, sorted. Symlinks inside the folder are left out.
-    #[allow(dead_code)]
     fn files_under(&self, folder: &Path) -> Vec<PathBuf>;
 
     fn exists(&self, path: &Path) -> bool {

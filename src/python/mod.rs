@@ -1,6 +1,5 @@
 //! Python environments: what is installed in one, which frameworks' builds those are, and which parts of CUDA they bring.
 //! It only reads files, so an environment for another architecture works too, and none of its code runs.
-#![allow(dead_code)]
 
 mod build;
 mod environment;
@@ -15,15 +14,12 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-#[allow(unused_imports)]
-pub use {
-    build::{Build, BuiltFor},
-    environment::{Environment, EnvironmentKind},
-    facts::{Facts, FrameworkFacts},
-    installed::{Installed, Origin, normalised_name, release_of},
-    interpreter::FoundPython,
-    own_cuda::{CudaFolders, OwnCuda},
-    pins::{PinFile, PinFormat, Pinned},
-    supplied::Supplied,
-    survey::{SavedSurveys, Survey},
-};
+pub use build::{Build, BuiltFor};
+pub use environment::{Environment, EnvironmentKind};
+pub use facts::{Facts, FrameworkFacts};
+pub use installed::{Installed, Origin, normalised_name, release_of};
+pub use interpreter::FoundPython;
+pub use own_cuda::CudaFolders;
+pub use pins::{PinFile, PinFormat, Pinned};
+pub use supplied::Supplied;
+pub use survey::{SavedSurveys, Survey};

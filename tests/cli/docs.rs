@@ -81,8 +81,9 @@ fn arguments(line: &str) -> Vec<String> {
         whole => whole,
     };
     let mut words = shlex::split(completed).unwrap_or_else(|| panic!("a shell can't parse `cudapin {line}`"));
+    let placeholder = Regex::new("^[A-Z]+$").unwrap();
     for index in 1..words.len() {
-        if Regex::new("^[A-Z]+$").unwrap().is_match(&words[index]) {
+        if placeholder.is_match(&words[index]) {
             let value = match &*words[index - 1] {
                 "--glibc" => "2.28",
                 "pick" => "torch",

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use pep508_rs::MarkerTree;
-use regex_lite::{Captures, Regex};
+use regex::{Captures, Regex};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use itertools::Itertools;
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::pin::{self, Pin};
 use super::{Listing, MAX_BYTES, conda};
