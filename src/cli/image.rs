@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::flags::{DownloadFlags, ImageFlags, OverrideFlags, SiteCacheFlags, lock_mode};
 use super::{Terminal, lock_summary};
 use crate::error::{Exit, Result};
@@ -16,12 +18,15 @@ pub struct Args {
     /// The file to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// sif, oci, overlay, enroot, def or dockerfile [default: by the file's name, else sif]
+    /// sif, oci, overlay, enroot, folder, def or dockerfile [default: by the file's name, else sif]
     #[arg(long, value_name = "F")]
     format: Option<Format>,
     /// Write a script into DIR for each packed program, which runs it in the image
     #[arg(long, value_name = "DIR")]
     wrappers: Option<PathBuf>,
+    /// Leave out compilers, headers and tools; the lock keeps them
+    #[arg(long)]
+    runtime: bool,
     /// Fail if the lock is missing, would change, or doesn't pin the base
     #[arg(long)]
     locked: bool,
@@ -47,6 +52,7 @@ pub fn run(context: &Context, terminal: &Terminal, args: Args) -> Result<Exit> {
         format: args.format,
         contents: args.contents.into(),
         wrappers: args.wrappers,
+        runtime: args.runtime,
         overrides: args.overrides.into(),
         mode: lock_mode(args.locked, args.upgrade),
         downloads: args.downloads.into(),
@@ -74,6 +80,13 @@ fn describe(Outcome { lock, image }: &Outcome, output: &Path) -> String {
         )
     });
     let copied: String = copied.collect();
+    let environments = image.packed.environments.iter().map(|environment| {
+        let name = environment.source.root.file_name().unwrap_or_default().display();
+        let count = environment.packages.iter().unique_by(|package| &package.name).count();
+        format!("Packed {name} as {} ({})\n", environment.path.display(), text::count(count, "package"))
+    });
+    let programs = image.packed.programs.iter().map(|program| format!("Packed {}\n", program.name));
+    let packed: String = environments.chain(programs).collect();
     let detail = if image.format.is_recipe() {
         format!("and {}", image.files_folder)
     } else {
@@ -96,8 +109,12 @@ fn describe(Outcome { lock, image }: &Outcome, output: &Path) -> String {
             "srun --gpus 1 --container-image {} PROGRAM",
             text::shell_word(&Path::new(".").join(output).to_string_lossy())
         ),
+        Format::Folder => {
+            let program = image.packed.programs.first().map_or("PROGRAM", |program| &program.name);
+            text::shell_word(&output.join("bin").join(program).to_string_lossy())
+        }
         Format::Def => format!("in its folder, apptainer build app.sif {file_name}"),
         Format::Dockerfile => format!("in its folder, docker build -f {file_name} ."),
     };
-    format!("{base}{copied}Wrote {file} {detail}{and_lock}{wrappers}\nNext: {next}")
+    format!("{base}{packed}{copied}Wrote {file} {detail}{and_lock}{wrappers}\nNext: {next}")
 }

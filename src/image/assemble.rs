@@ -7,12 +7,12 @@ use itertools::Itertools;
 use super::additions::{Additions, CudapinBinary};
 use super::base::{self, Base, Config};
 use super::files::{Data, Files, Kind, Layer, Node};
-use super::{CUDAPIN, HOME, PREFIX, Packed, PackedSummary};
+use super::{CUDAPIN, HOME, PREFIX, Packed, PackedSummary, Remedies};
 use crate::activate::is_stubs_folder;
 use crate::error::Result;
 use crate::model::{Arch, BasePin, Compatibility, Component, LockedEnvironment, Version, is_name_of};
 use crate::prefix::{Item, Tree};
-use crate::project::{Advice, ImageSettings, LOCK_FILE};
+use crate::project::{ImageSettings, LOCK_FILE};
 use crate::reporter::Reporter;
 use crate::util::text;
 
@@ -29,7 +29,9 @@ pub struct Parts<'a> {
     pub lock_text: String,
     pub additions: &'a Additions,
     pub packed: &'a Packed,
-    pub advice: &'a Advice,
+    pub remedies: &'a Remedies,
+    /// For `--format folder`, which has only the packed programs, their libraries and the copies.
+    pub is_folder: bool,
 }
 
 pub struct Image {
@@ -46,11 +48,21 @@ pub struct Image {
     pub warnings: Vec<String>,
 }
 
+impl Node {
+    pub(super) fn of_cuda(item: Item) -> Self {
+        match item {
+            Item::Stored { path, size, executable } => {
+                Self::file(Data::Slice { path, offset: 0, length: size }, executable, Layer::Cuda)
+            }
+            Item::Bytes(bytes) => Self::text(bytes, Layer::Cuda),
+            Item::Symlink(target) => Self::symlink(target, Layer::Cuda),
+        }
+    }
+}
+
 impl Image {
-    pub fn assemble(
-        Parts { base, can_remove_from_base, cuda, locked, base_pin, lock_text, additions, packed, advice }: Parts<'_>,
-        reporter: &dyn Reporter,
-    ) -> Result<Self> {
+    pub fn assemble(parts: Parts<'_>, reporter: &dyn Reporter) -> Result<Self> {
+        let Parts { base, cuda, locked, base_pin, lock_text, additions, packed, remedies, .. } = parts;
         let arch = cuda.manifest.package_set.arch();
         let libc = base.as_ref().map(|base| base::glibc_in(&base.files, arch)).transpose()?;
         let (libc_folder, glibc) = libc.unzip();
@@ -68,10 +80,16 @@ impl Image {
             packed: PackedSummary::default(),
             warnings: Vec::new(),
         };
+        if parts.is_folder {
+            image.fill_folder(packed, cuda, lock_text, additions, reporter)?;
+            image.check_for_driver()?;
+            image.check_packed(packed, None, remedies)?;
+            return Ok(image);
+        }
         image.check_glibc(additions)?;
         image.remove_earlier_cudapin();
         image.warn_of_other_cuda();
-        image.remove_base_drivers(can_remove_from_base);
+        image.remove_base_drivers(parts.can_remove_from_base);
         if libc_folder.is_some() {
             image.add_mount_points()?;
         }
@@ -79,10 +97,10 @@ impl Image {
             image.files.put_if_absent(folder, Node::folder(Layer::Base))?;
         }
         image.add_cuda(cuda, libc_folder.as_deref())?;
-        image.add_packed(packed, libc_folder.as_deref(), advice)?;
+        image.add_packed(packed, libc_folder.as_deref(), remedies)?;
         additions.copies.add_to(&mut image.files, reporter)?;
         image.warnings.extend_from_slice(&additions.copies.warnings);
-        image.check_packed(packed, libc_folder.as_deref(), advice)?;
+        image.check_packed(packed, libc_folder.as_deref(), remedies)?;
         image.check_copies(packed, libc_folder.as_deref())?;
         image.add_lock_and_cudapin(lock_text, additions)?;
         libc_folder.iter().try_for_each(|folder| image.check_run_command(folder))?;
@@ -157,14 +175,7 @@ impl Image {
     /// base.
     fn add_cuda(&mut self, cuda: &Tree, libc_folder: Option<&Path>) -> Result<()> {
         for (name, item) in cuda.items() {
-            let node = match item {
-                Item::Stored { path, size, executable } => {
-                    Node::file(Data::Slice { path, offset: 0, length: size }, executable, Layer::Cuda)
-                }
-                Item::Bytes(bytes) => Node::text(bytes, Layer::Cuda),
-                Item::Symlink(target) => Node::symlink(target, Layer::Cuda),
-            };
-            self.files.put(Path::new(PREFIX).join(name), node)?;
+            self.files.put(Path::new(PREFIX).join(name), Node::of_cuda(item))?;
         }
         // These symlinks let programs find CUDA even when LD_LIBRARY_PATH is overridden. With an unknown base they go
         // into both /usr/lib and /usr/lib64, since every loader searches one of the two.

@@ -35,12 +35,17 @@ impl Image {
         Ok(())
     }
 
-    /// `libc_folder` is `None` for an overlay whose base is unknown, where less can be checked.
-    pub(super) fn check_copies(&mut self, packed: &Packed, libc_folder: Option<&Path>) -> Result<()> {
+    pub(super) fn check_for_driver(&self) -> Result<()> {
         if let Some(path) = self.driver_libraries(Layer::App).first() {
             return Err(Error::usage(format!("{} in the image would hide the host's driver", path.display()))
                 .hint("Leave it out: --nv brings the driver in."));
         }
+        Ok(())
+    }
+
+    /// `libc_folder` is `None` for an overlay whose base is unknown, where less can be checked.
+    pub(super) fn check_copies(&mut self, packed: &Packed, libc_folder: Option<&Path>) -> Result<()> {
+        self.check_for_driver()?;
         let mut copied = self.find_by_name(Layer::App, |_| true);
         copied.retain(|path| self.files.get_no_follow(path).is_some_and(|node| !packed.holds(path, node)));
         if let Some(path) = copied.iter().find(|path| path.starts_with(self.files.resolve(HOME))) {

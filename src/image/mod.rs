@@ -30,7 +30,7 @@ pub use copy::CopyRules;
 pub use files::Data;
 pub use foreign::ForeignImage;
 pub use output::{Format, Output};
-pub use pack::{Packable, Packed, PackedSummary, packed_interpreters};
+pub use pack::{Packable, Packed, PackedSummary, Remedies, packed_interpreters};
 pub use sbom::sbom;
 pub use wrappers::Wrappers;
 

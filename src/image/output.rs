@@ -8,8 +8,9 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 
 use super::Image;
 use super::files::{Data, Layer};
+use super::pack::PACK;
 use super::write::squashfs::BlockReuse;
-use super::write::{oci, recipe, sif, squashfs};
+use super::write::{folder, oci, recipe, sif, squashfs};
 use crate::disk::{self, Replacement, Scratch};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::named_enum;
@@ -21,6 +22,7 @@ named_enum!(Format, "format", {
     Oci = "oci",
     Overlay = "overlay",
     Enroot = "enroot",
+    Folder = "folder",
     Def = "def",
     Dockerfile = "dockerfile",
 });
@@ -52,15 +54,18 @@ pub struct Output {
 impl Output {
     /// Checks that the file can be written before any slow work starts.
     pub fn new(path: PathBuf, format: Option<Format>) -> Result<Self> {
-        disk::check_output_symlink(&path, "an image", || is_image(&path))?;
+        disk::check_output_symlink(&path, "an image", || is_image(&path) || folder::is_ours(&path))?;
         let path = path.canonicalize().unwrap_or(path);
         let format = format.unwrap_or_else(|| Format::from_file_name(&path));
-        let is_file_or_absent = path.metadata().ok().is_none_or(|metadata| metadata.is_file());
+        let is_folder = format == Format::Folder;
+        let is_right_kind = is_folder || path.metadata().ok().is_none_or(|metadata| metadata.is_file());
         let folder = match path.parent() {
-            Some(folder) if folder.is_dir() && is_file_or_absent => folder,
+            Some(folder) if folder.is_dir() && is_right_kind => folder,
             _ => return Err(Error::usage(format!("-o {} isn't a file in a folder that exists", path.display()))),
         };
-        if path.metadata().is_ok_and(|metadata| metadata.len() > 0) && !is_image(&path) {
+        if is_folder {
+            folder::check_replaceable(&path)?;
+        } else if path.metadata().is_ok_and(|metadata| metadata.len() > 0) && !is_image(&path) {
             return Err(Error::new(
                 ErrorKind::WouldOverwrite,
                 format!("{} already exists, and isn't an image or one of cudapin's recipes", path.display()),
@@ -113,6 +118,7 @@ impl Output {
             Format::Oci | Format::Dockerfile => image.add_oci_files()?,
             Format::Enroot => image.add_oci_files().and_then(|()| image.add_enroot_files())?,
             Format::Overlay => image.add_overlay_scripts()?,
+            Format::Folder => return self.write_folder(image, companion),
         }
         let built = self.scratch().join("image");
         let built_files = self.scratch().join("files");
@@ -148,6 +154,24 @@ impl Output {
             }
         }
         Ok(())
+    }
+
+    fn write_folder(&self, image: &Image, companion: Option<Replacement>) -> Result<()> {
+        let built = self.scratch().join("folder");
+        folder::write(&image.files, Path::new(PACK), &built)?;
+        folder::check_replaceable(&self.path)?;
+        Ok(disk::uninterrupted(|| {
+            folder::replace(&built, &self.path)?;
+            companion.map_or(Ok(()), Replacement::commit)
+        })?)
+    }
+
+    /// The bytes that were written.
+    pub fn size(&self) -> Result<u64> {
+        if self.format != Format::Folder {
+            return Ok(fs_err::metadata(&self.path)?.len());
+        }
+        Ok(disk::walk(&self.path).iter().filter(|(_, it)| it.is_file()).map(|(_, metadata)| metadata.len()).sum())
     }
 
     fn pack(&self, image: &Image, path: &Path, reuse: &mut BlockReuse, reporter: &dyn Reporter) -> Result<()> {

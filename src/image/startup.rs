@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::cached_system::Cached;
-use super::files::{Data, Files};
+use super::files::{Data, Files, Layer};
 use super::loader::ImageSystem;
 use super::pack::{dependencies, is_glibc_library};
 use super::{Image, PREFIX};
@@ -66,8 +66,12 @@ pub struct StartCheck<'a> {
 
 impl<'a> StartCheck<'a> {
     pub fn new(image: &'a Image, libc_folder: Option<&Path>) -> Self {
+        Self::with_library_path(image, libc_folder, image.library_path())
+    }
+
+    pub fn with_library_path(image: &'a Image, libc_folder: Option<&Path>, library_path: &'a str) -> Self {
         let libc_folder = libc_folder.unwrap_or(Path::new("/usr/lib64"));
-        let system = ImageSystem::new(&image.files, image.arch, image.library_path(), libc_folder);
+        let system = ImageSystem::new(&image.files, image.arch, library_path, libc_folder);
         Self {
             files: &image.files,
             system: Cached::new(system),
@@ -100,10 +104,8 @@ impl<'a> StartCheck<'a> {
                 }
             }
             // NVIDIA's libraries need only the C++ runtime and zlib, which an unknown base is trusted to have.
-            let is_left_to_base = |name| {
-                self.glibc.is_none()
-                    && (is_glibc_library(name) || self.system.real_path(&file.path).starts_with(PREFIX))
-            };
+            let is_from_lock = self.files.get(&file.path).is_some_and(|node| node.layer == Layer::Cuda);
+            let is_left_to_base = |name| self.glibc.is_none() && (is_glibc_library(name) || is_from_lock);
             for (name, found) in dependencies(loader, index) {
                 match found {
                     None if is_driver_library(name) || is_left_to_base(name) => {}
@@ -198,7 +200,7 @@ impl Image {
 
     /// The file on this machine that a copied one came from, quoted for a shell.
     fn source_of(&self, path: &Path) -> Option<String> {
-        let is_copied = self.files.get(path)?.layer == super::files::Layer::App;
+        let is_copied = self.files.get(path)?.layer == Layer::App;
         match self.files.data(path)? {
             Data::Slice { path, .. } if is_copied => Some(text::shell_word(&path.to_string_lossy())),
             _ => None,

@@ -154,6 +154,12 @@ pub fn file_needs(process: &Process, path: &Path) -> Result<Vec<FileNeed>> {
     Ok(file_needs)
 }
 
+/// Whether a program, or a file in a folder, loads one of CUDA's libraries.
+pub fn names_cuda_library(process: &Process, path: &Path) -> bool {
+    let files = if path.is_dir() { Ok(files_under(path)) } else { file_and_dependencies(process, path) };
+    files.and_then(|files| scan_files(process, files)).is_ok_and(|(needs, _)| !needs.is_empty())
+}
+
 /// For each component, the major versions that every file accepts. An empty set means any.
 pub fn accepted_majors(file_needs: &[FileNeed]) -> Result<BTreeMap<Component, BTreeSet<u32>>> {
     let mut accepted = BTreeMap::<Component, BTreeSet<u32>>::new();

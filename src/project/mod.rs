@@ -20,7 +20,7 @@ pub use config::{CONFIG_FILE, Config};
 pub use edit::{ComponentEdit, EditedConfig, ListEdit};
 pub use image::{Copy, ImageSettings, Tag};
 pub use lock::{LOCK_FILE, LockFile, SavedLock};
-pub use python::describe_python_change;
+pub use python::{check_supplies_agree, describe_python_change};
 pub use settings::{LockInput, Overrides, SettingSources};
 pub use source_tree::PROJECT_TREE;
 

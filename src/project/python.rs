@@ -80,7 +80,7 @@ fn add_gpu_code(record: &mut PythonRecord, environment: &Environment) {
 }
 
 /// Two environments that each have a library, in different versions, can't share one library path.
-pub(super) fn check_supplies_agree(request: &Request) -> Result<()> {
+pub fn check_supplies_agree(request: &Request) -> Result<()> {
     for [(one, ones), (other, others)] in request.python_consumers().array_combinations() {
         for (component, version) in &ones.supplies {
             if let (Some(version), Some(Some(different))) = (version, others.supplies.get(component))

@@ -7,11 +7,13 @@ use serde::Serialize;
 use super::image::ContentOptions;
 use super::image::base::BaseResolver;
 use super::image::contents::Contents;
+use super::image::packed_cuda::imply_consumers;
 use super::pending_lock::PendingLock;
 use super::{Context, DownloadOptions, LockMode, LockSummary, lossy_path};
 use crate::disk::{self, Lease, Scratch, Volume};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::Fetcher;
+use crate::image::Packed;
 use crate::image::base::BaseSpec;
 use crate::model::{Package, Sha256};
 use crate::project::{Overrides, Project};
@@ -91,11 +93,15 @@ fn lock_and_save_base(
     let contents = Contents::new(context, project, contents, old_pin)?;
     contents.check_base_is_located()?;
     let mut resolver = BaseResolver::new(context, &contents, old_pin, options.mode, &store, fetcher, scratch.path())?;
-    let mut pending = resolver.update_lock(project, on_disk, &options.overrides)?;
+    let mut overrides = options.overrides.clone();
+    imply_consumers(&mut overrides, &contents.to_pack, project, on_disk.as_ref(), &context.process);
+    let mut pending = resolver.update_lock(project, on_disk, &overrides)?;
     let _claim = store.claim(&pending.environment().packages);
     let mut count = 0;
     for arch in pending.environment().architectures() {
-        let packed = contents.packed(arch, &context.process)?;
+        // What is packed is built for one architecture.
+        let is_for_packed = arch == overrides.arch.unwrap_or_else(|| pending.environment().install_arch());
+        let packed = if is_for_packed { contents.packed(arch, &context.process)? } else { Packed::default() };
         resolver.pin(project, &mut pending, arch, &contents.additions(arch)?, &packed)?;
         let blobs = resolver.blobs(arch)?;
         let Some(registry) = &resolver.registry else { continue };

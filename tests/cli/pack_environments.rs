@@ -153,7 +153,7 @@ fn what_wont_work_in_the_image_is_named() {
     world.library(&format!("{SITE}/tool/_mpi.so"), "", &absent.display().to_string());
     world.library(&format!("{SITE}/tool/libcuda.so.1"), "", "");
     let ran = pack(&world, "--pack .venv");
-    ran.ok().says("tool/_mpi.so won't load, for want of libmpi.so.40").says("could hide the host's driver");
+    ran.ok().says("tool/_mpi.so needs libmpi.so.40, which the image lacks").says("could hide the host's driver");
     ran.says("Python has no headers").says("the image has no C compiler. Run `cudapin add gcc`");
     let sif = Listing::of(&world.path("app.sif"));
     assert!(sif.has(&format!("{}/libcuda.so", variable(&sif, "TRITON_LIBCUDA_PATH"))));

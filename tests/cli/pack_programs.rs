@@ -117,7 +117,7 @@ fn a_run_command_that_cant_start_fails_and_both_hints_work() {
     let hints: Vec<_> = failed.stderr.lines().last().unwrap().split('`').skip(1).step_by(2).collect();
     assert_eq!(hints.len(), 2, "{}", failed.stderr);
     for flag in hints {
-        pack(&world, &format!("{copy} {}", flag.replace("PATH", "../site/libouter.so.2"))).ok().never("warning");
+        pack(&world, &format!("{copy} {}", flag.replace("PATH", "../site/libouter.so.2"))).ok().never("needs");
     }
 
     // These may be on a bind mount.

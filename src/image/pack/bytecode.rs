@@ -5,6 +5,7 @@
 //! the bytecode. The first record holds the interpreter's tag, such as `cpython-311`.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -19,7 +20,7 @@ use super::interpreter::broken;
 use super::tree::{BYTECODE_FOLDER, file_name, unreadable};
 use crate::activate::LIBRARY_PATH;
 use crate::disk::{self, Scratch};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::image::files::{Data, Files, Kind, Layer, Node};
 use crate::model::Arch;
 use crate::process::Process;
@@ -153,18 +154,21 @@ impl Compiler<'_> {
         let announcement = format!("Compiling {} of {}", text::count(modules.len(), "module"), self.shown);
         let progress = self.process.reporter.progress("bytecode", size(modules), &announcement);
         // The empty batch finds a broken interpreter before many are started.
-        let tag = self.run_batch(&[], &scratch.join("tag"))?.swap_remove(0);
+        let tag =
+            self.run_batch(&[], scratch.join("tag")).and_then(|folder| self.results_in(&folder, 0))?.swap_remove(0);
         write_record(out, TAG_KEY, &tag)?;
         if tag.is_empty() {
             return Ok(modules.iter().try_for_each(|module| write_record(out, module.key, &[]))?);
         }
         let batches: Vec<_> = modules.chunks(BATCH_MODULES).enumerate().collect();
-        let run = |(index, batch): &(usize, &[&Module])| Ok(self.run_batch(batch, &scratch.join(index.to_string())));
+        // Results wait on disk, or memory would grow with the number of cores.
+        let run = |(index, batch): &(usize, &[&Module])| Ok(self.run_batch(batch, scratch.join(index.to_string())));
         let mut failure = None;
         let written = parallel::ordered(
             &batches,
             || run,
-            |(_, batch), compiled| {
+            |(_, batch), folder| {
+                let compiled = folder.and_then(|folder| self.results_in(&folder, batch.len()));
                 let compiled = compiled.map_err(|error| io::Error::other(failure.insert(error).clone()))?;
                 progress.advance(size(batch));
                 batch.iter().zip(&compiled[1..]).try_for_each(|(module, bytes)| write_record(out, module.key, bytes))
@@ -173,9 +177,13 @@ impl Compiler<'_> {
         failure.map_or_else(|| Ok(written?), Err)
     }
 
-    /// Returns the tag, then each module's bytecode. `folder` is made for the batch's files, and removed.
-    fn run_batch(&self, modules: &[&Module], folder: &Path) -> Result<Vec<Vec<u8>>> {
-        fs_err::create_dir(folder)?;
+    fn failed(&self, how: impl Display) -> Error {
+        broken(format!("its interpreter, {}, {how}", self.interpreter.display()))
+    }
+
+    /// Makes `folder` for the batch's files, and returns it.
+    fn run_batch(&self, modules: &[&Module], folder: PathBuf) -> Result<PathBuf> {
+        fs_err::create_dir(&folder)?;
         let mut jobs = Vec::new();
         for (index, module) in modules.iter().enumerate() {
             let source = match &module.source {
@@ -190,19 +198,23 @@ impl Compiler<'_> {
         fs_err::write(folder.join("jobs"), jobs)?;
         // No package's code runs, and nothing is written beside the sources. The seed fixes the order of a set's items.
         let mut command = Command::new(self.interpreter);
-        command.args(["-B", "-S", "-s", "-W", "ignore", "-c", SCRIPT, "jobs", "output"]).current_dir(folder);
+        command.args(["-B", "-S", "-s", "-W", "ignore", "-c", SCRIPT, "jobs", "output"]).current_dir(&folder);
         command
             .env_clear()
             .env("PYTHONHASHSEED", "0")
             .envs(self.process.raw(LIBRARY_PATH).map(|it| (LIBRARY_PATH, it)));
-        let failed = |how: String| broken(format!("its interpreter, {}, {how}", self.interpreter.display()));
         let outcome = child::run(&mut command, BATCH_TIME_LIMIT);
         child::check_none_refused()?;
-        let outcome = outcome.map_err(|error| failed(format!("doesn't start: {error}")).caused_by(error))?;
+        let outcome = outcome.map_err(|error| self.failed(format!("doesn't start: {error}")).caused_by(error))?;
         if outcome.ending != Ending::Exited(0) {
             let last_line = outcome.stderr.lines().last().map(|line| format!(": {line}")).unwrap_or_default();
-            return Err(failed(format!("{}{last_line}", outcome.ending)));
+            return Err(self.failed(format!("{}{last_line}", outcome.ending)));
         }
+        Ok(folder)
+    }
+
+    /// The tag, then the bytecode of each of the batch's `modules`. It removes the batch's folder.
+    fn results_in(&self, folder: &Path, modules: usize) -> Result<Vec<Vec<u8>>> {
         let output = std::fs::read(folder.join("output")).unwrap_or_default();
         fs_err::remove_dir_all(folder)?;
         let mut rest = &output[..];
@@ -213,11 +225,7 @@ impl Compiler<'_> {
             Some(record.to_vec())
         };
         let records: Vec<_> = std::iter::from_fn(next).collect();
-        if records.len() == modules.len() + 1 {
-            Ok(records)
-        } else {
-            Err(failed("didn't compile the modules".to_owned()))
-        }
+        if records.len() == modules + 1 { Ok(records) } else { Err(self.failed("didn't compile the modules")) }
     }
 }
 

@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use super::activation::ACTIVATION;
-use super::{PACK, Packed};
+use super::{PACK, Packed, Remedies};
 use crate::error::Result;
-use crate::image::Image;
 use crate::image::files::{Layer, Node};
+use crate::image::{Image, PREFIX};
 use crate::model::Component;
-use crate::project::Advice;
 
 impl Image {
     /// `libc_folder` is where the base's loader always looks. It's `None` without a base.
@@ -16,17 +15,10 @@ impl Image {
         &mut self,
         packed: &Packed,
         libc_folder: Option<&Path>,
-        advice: &Advice,
+        remedies: &Remedies,
     ) -> Result<()> {
-        self.packed = packed.summary.clone();
-        self.warnings.extend(packed.warnings.iter().cloned());
-        // A base that cudapin built may hold an earlier version of the same environment.
-        for folder in packed.environments.iter().flat_map(|details| &details.folders) {
-            self.files.remove(folder);
-            self.files.remove(ACTIVATION);
-        }
-        let mut nodes = packed.files.iter().filter(|(path, _)| path.starts_with(PACK));
-        nodes.try_for_each(|(path, node)| self.files.put(path, node.clone()))?;
+        self.add_packed_files(packed)?;
+        self.share_cuda_libraries(packed)?;
         for (path, target) in &packed.fixed_paths {
             self.files.put_if_absent(path, Node::symlink(target, Layer::App))?;
         }
@@ -43,7 +35,31 @@ impl Image {
             if index == 0 {
                 self.activate(environment, details)?;
             }
-            self.meet_compiler_needs(environment, details, &advice.add(&[Component::GCC]))?;
+            self.meet_compiler_needs(environment, details, &remedies.add(Component::GCC))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_packed_files(&mut self, packed: &Packed) -> Result<()> {
+        self.packed = packed.summary.clone();
+        self.warnings.extend(packed.warnings.iter().cloned());
+        // A base that cudapin built may hold an earlier version of the same environment.
+        for folder in packed.environments.iter().flat_map(|details| &details.folders) {
+            self.files.remove(folder);
+            self.files.remove(ACTIVATION);
+        }
+        let mut nodes = packed.files.iter().filter(|(path, _)| path.starts_with(PACK));
+        nodes.try_for_each(|(path, node)| self.files.put(path, node.clone()))
+    }
+
+    /// A lock with nvcc has cudart even if an environment supplies it, because nvcc looks for it beside itself. The prefix's
+    /// file becomes a symlink to the environment's, so that no process can load both.
+    fn share_cuda_libraries(&mut self, packed: &Packed) -> Result<()> {
+        for library in packed.environments.iter().flat_map(|details| &details.cuda_libraries) {
+            let in_prefix = Path::new(PREFIX).join("lib").join(library.file_name().unwrap_or_default());
+            if self.files.get(&in_prefix).is_some_and(|node| node.layer == Layer::Cuda) {
+                self.files.put(self.files.resolve(in_prefix), Node::symlink(library, Layer::App))?;
+            }
         }
         Ok(())
     }

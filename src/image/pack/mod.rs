@@ -17,6 +17,8 @@ mod certificates;
 mod compilers;
 mod editable;
 mod environment;
+mod environment_libraries;
+mod folder;
 mod install;
 mod interpreter;
 mod libraries;
@@ -32,6 +34,7 @@ use std::path::{Path, PathBuf};
 
 pub(super) use libraries::{dependencies, is_glibc_library};
 pub use summary::{PackedCommand, PackedEnvironment, PackedFile, PackedPackage, PackedSummary};
+pub use verify::Remedies;
 
 use super::files::Files;
 use crate::disk::FileSystem;
@@ -44,6 +47,8 @@ use libraries::BroughtLibrary;
 pub const PACK: &str = "/opt/pack";
 const PROGRAMS: &str = "/opt/pack/bin";
 const PROGRAM_LIBRARIES: &str = "/opt/pack/lib";
+/// Programs that can't be given an rpath. `containers/launcher.sh` starts them.
+const LAUNCHED_PROGRAMS: &str = "/opt/pack/libexec";
 
 /// One value of `--pack`.
 #[derive(Clone)]

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::libraries::{LibraryFolder, PackableFiles, is_glibc_library, set_rpath, use_standard_loader};
+use super::libraries::{LibraryFolder, PackableFiles, set_rpath, use_standard_loader};
 use super::tree::{Tree, file_name, unreadable};
-use super::{PACK, PROGRAM_LIBRARIES, PROGRAMS, Packed, PackedCommand, PackedFile, check_arch};
+use super::{LAUNCHED_PROGRAMS, PROGRAM_LIBRARIES, PROGRAMS, Packed, PackedCommand, PackedFile, check_arch};
 use crate::elf::{self, loader::Loader};
 use crate::error::{Error, Result};
 use crate::image::files::{Data, Layer, Node};
@@ -61,11 +61,12 @@ impl Packed {
         let program = Node::file(Data::of_file(source).map_err(unreadable)?, true, Layer::App);
         self.files.put(&command, program.clone())?;
         let mut binary = command.clone();
-        let needs_libraries = found.needs.libraries.iter().any(|library| !is_glibc_library(library));
-        if !needs_libraries || set_rpath(&mut self.files, &command, vec!["$ORIGIN/../lib".to_owned()])?.is_ok() {
+        // Even a program that links only to glibc may open CUDA's libraries later.
+        let is_static = found.needs.interpreter.is_none();
+        if is_static || set_rpath(&mut self.files, &command, vec!["$ORIGIN/../lib".to_owned()])?.is_ok() {
             use_standard_loader(&mut self.files, &command)?;
         } else {
-            binary = Path::new(PACK).join("libexec").join(&name);
+            binary = Path::new(LAUNCHED_PROGRAMS).join(&name);
             self.files.put(&binary, program)?;
             self.files.put(&command, Node::text(include_str!("../../../containers/launcher.sh"), Layer::App))?;
         }

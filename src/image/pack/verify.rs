@@ -1,11 +1,11 @@
 //! Checking that what was packed will load in the finished image.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::Packed;
 use super::environment::Details;
 use super::tree::file_name;
+use super::{LAUNCHED_PROGRAMS, PROGRAM_LIBRARIES, Packed, is_glibc_library};
 use crate::elf::loader::{Loader, System};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::Image;
@@ -37,28 +37,33 @@ impl Image {
         &mut self,
         packed: &Packed,
         libc_folder: Option<&Path>,
-        advice: &Advice,
+        remedies: &Remedies,
     ) -> Result<()> {
         let check = StartCheck::new(self, libc_folder);
+        let through_launcher = StartCheck::with_library_path(self, libc_folder, PROGRAM_LIBRARIES);
         let interpreters = packed.summary.environments.iter().filter_map(|it| it.interpreter.as_ref());
         for path in packed.binaries.iter().chain(interpreters) {
+            let check = if path.starts_with(LAUNCHED_PROGRAMS) { &through_launcher } else { &check };
             if let Some((file, obstacle)) = check.obstacles_to(path).into_iter().next() {
                 let kind =
                     if matches!(obstacle, Obstacle::Missing(_)) { ErrorKind::InvalidInput } else { ErrorKind::BadBase };
                 let message = format!("{} wouldn't start in the image: {}", file_name(path), obstacle.of(&file, path));
-                return Err(Error::new(kind, message).hint(remedy(&obstacle, advice)));
+                return Err(Error::new(kind, message).hint(remedies.of(&obstacle)));
             }
         }
         let mut warnings = Vec::new();
         for (environment, details) in packed.summary.environments.iter().zip(&packed.environments) {
             let affected = self.obstacles_in(&check, details, environment.interpreter.as_deref());
             for (obstacle, files) in affected.iter().take(MAX_WARNINGS) {
-                let others = match files.len() {
-                    1 => String::new(),
-                    count => format!(" and {} more", count - 1),
+                let verb = match files.len() {
+                    1 => "needs".to_owned(),
+                    count => format!("and {} more need", count - 1),
                 };
-                let (first, remedy) = (files[0].display(), remedy(obstacle, advice));
-                warnings.push(format!("{first}{others} won't load, for want of {obstacle}. If you use that: {remedy}"));
+                warnings.push(format!(
+                    "{} {verb} {obstacle}, which the image lacks. That matters only if you use it. {}",
+                    files[0].display(),
+                    remedies.of(obstacle)
+                ));
             }
             if affected.len() > MAX_WARNINGS {
                 let (root, count) = (environment.path.display(), affected.len() - MAX_WARNINGS);
@@ -93,19 +98,40 @@ impl Image {
     }
 }
 
-fn remedy(obstacle: &Obstacle, advice: &Advice) -> String {
-    match obstacle {
-        Obstacle::Missing(name) => match Component::of_library(name) {
-            Some(component) => format!(
-                "{} to put it in the lock, which is where CUDA's libraries come from. Its major version must match.",
-                advice.add(&[component.requested_as()])
-            ),
-            None => "Load its module or put its folder on LD_LIBRARY_PATH, so that it's found here, and pack again."
-                .to_owned(),
-        },
-        Obstacle::Glibc { .. } => "Use a newer --base, or build it on an older system.".to_owned(),
-        Obstacle::SymbolVersion { .. } => {
-            "Put a newer copy's folder on LD_LIBRARY_PATH and pack again, or use a newer --base.".to_owned()
+/// Words the ways to get what an image lacks.
+pub struct Remedies {
+    pub advice: Advice,
+    /// The components that the project's lock has and the image doesn't.
+    pub left_out: BTreeSet<Component>,
+}
+
+impl Remedies {
+    /// A sentence with no full stop.
+    pub(super) fn add(&self, component: Component) -> String {
+        if self.left_out.contains(&component) {
+            format!("Don't leave {component} out with --without or --runtime")
+        } else {
+            self.advice.add(&[component.requested_as()])
         }
+    }
+
+    fn of(&self, obstacle: &Obstacle) -> String {
+        let text = match obstacle {
+            Obstacle::Missing(name) => match Component::of_library(name) {
+                Some(component) => {
+                    let add = self.add(component);
+                    return format!("CUDA's libraries come from the lock, whose major version must match. {add}.");
+                }
+                None if is_glibc_library(name) => "Use a --base that has all of glibc.",
+                None => {
+                    "Load its module or put its folder on LD_LIBRARY_PATH, so that it's found here, and pack again."
+                }
+            },
+            Obstacle::Glibc { .. } => "Use a newer --base, or build it on an older system.",
+            Obstacle::SymbolVersion { .. } => {
+                "Put a newer copy's folder on LD_LIBRARY_PATH and pack again, or use a newer --base."
+            }
+        };
+        text.to_owned()
     }
 }

@@ -1,6 +1,7 @@
 //! The formats that an image is written in.
 
 mod duplicates;
+pub mod folder;
 pub mod oci;
 pub mod recipe;
 pub mod sif;

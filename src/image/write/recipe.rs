@@ -1,12 +1,12 @@
 //! Recipes for `apptainer build` and `docker build`, and the folder of files that they copy from. They run nothing.
 
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use super::folder::write_tree;
 use crate::disk;
 use crate::error::{Error, Result};
-use crate::image::files::{Files, Kind, Layer};
+use crate::image::files::{Files, Layer};
 use crate::image::oci_json::RunConfig;
 
 /// A marker file, which shows that cudapin made the folder and so may replace it.
@@ -20,24 +20,7 @@ pub fn write_files(files: &Files, with_base: bool, folder: &Path) -> io::Result<
     disk::write(&folder.join(MARKER), "cudapin made this folder, and replaces it with the recipe.\n")?;
     let layers = [(Layer::Base, "base"), (Layer::Cuda, "cuda"), (Layer::App, "app")];
     for (layer, name) in layers.into_iter().filter(|(layer, _)| with_base || *layer != Layer::Base) {
-        for (path, node) in files.only_layers(&[layer]).iter() {
-            let path = folder.join(name).join(path.strip_prefix("/").unwrap_or(path));
-            // The owner must be able to read everything for the build, and to delete it afterwards.
-            let required_bits = match &node.kind {
-                Kind::Folder => fs_err::create_dir_all(&path).map(|()| 0o700)?,
-                Kind::Symlink(target) => {
-                    fs_err::os::unix::fs::symlink(target, path)?;
-                    continue;
-                }
-                Kind::File(data) => {
-                    let mut file = fs_err::File::create(&path)?;
-                    io::copy(&mut io::BufReader::with_capacity(1 << 20, data.open()?), &mut file)?;
-                    disk::close(file).map(|()| 0o400)?
-                }
-            };
-            // Drop setuid and setgid, which would give others the rights of the user who ran cudapin.
-            fs_err::set_permissions(&path, PermissionsExt::from_mode(node.mode & 0o1777 | required_bits))?;
-        }
+        write_tree(&files.only_layers(&[layer]), Path::new("/"), &folder.join(name))?;
     }
     Ok(())
 }

@@ -114,6 +114,18 @@ impl Contents {
         })
     }
 
+    pub fn check_suits_folder(&self) -> Result<()> {
+        if let Some(item) = self.to_pack.iter().find(|item| matches!(item, Packable::Environment(_))) {
+            let path = item.path().display();
+            return Err(Error::usage(format!("{path} is a Python environment, which can't run from just any folder"))
+                .hint("Use --format sif for it."));
+        }
+        if self.to_pack.is_empty() {
+            return Err(Error::usage("--format folder needs a program").hint("Name it with --pack."));
+        }
+        Ok(())
+    }
+
     /// Refuses an output that is also an input, and keeps it out of copied folders.
     pub fn exclude_output(&mut self, project: &Project, output: &Output) -> Result<()> {
         let mut inputs = vec![project.lock_path(), project.root.join(CONFIG_FILE)];
@@ -123,7 +135,7 @@ impl Contents {
         if let BaseSpec::Local(path) = &self.base {
             inputs.push(path.clone());
         }
-        if inputs.iter().any(|input| real_path(input) == real_path(&output.path)) {
+        if inputs.iter().any(|input| real_path(input).starts_with(real_path(&output.path))) {
             return Err(Error::usage(format!("-o would replace {}, which this command reads", output.path.display()))
                 .hint("Give -o another name."));
         }
@@ -145,6 +157,10 @@ impl Contents {
         let mut warnings = Vec::new();
         if format == Format::Overlay && !self.settings.labels.is_empty() {
             warnings.push("An overlay can't hold labels, so they are left out.".to_owned());
+        }
+        let ImageSettings { run, env, labels, .. } = &self.settings;
+        if format == Format::Folder && (self.base_is_named || run.is_some() || !env.is_empty() || !labels.is_empty()) {
+            warnings.push("A folder has no base, run command, variables or labels, so those are ignored.".to_owned());
         }
         // The tag in cudapin.yaml is there for whenever the project builds an OCI image.
         if format != Format::Oci && self.has_tag_flag {

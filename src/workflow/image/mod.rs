@@ -3,6 +3,7 @@
 pub(super) mod base;
 pub(super) mod contents;
 mod left_out;
+pub(super) mod packed_cuda;
 
 use std::path::PathBuf;
 
@@ -19,7 +20,7 @@ use super::python_environments::PythonEnvironments;
 use super::{Context, DownloadOptions, LockMode, LockSummary, lossy_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::base::{BaseSpec, from_entries};
-use crate::image::{Format, Image, Output, PackedSummary, Parts, Wrappers};
+use crate::image::{Format, Image, Output, PackedSummary, Parts, Remedies, Wrappers};
 use crate::model::{Arch, Package, Version};
 use crate::prefix::{Installer, Tree};
 use crate::project::{LockFile, Overrides};
@@ -32,6 +33,8 @@ pub struct Options {
     pub contents: ContentOptions,
     /// The folder to write a wrapper into for each packed program.
     pub wrappers: Option<PathBuf>,
+    /// Leave out compilers, headers and tools.
+    pub runtime: bool,
     pub overrides: Overrides,
     pub mode: LockMode,
     pub downloads: DownloadOptions,
@@ -104,15 +107,20 @@ pub fn build(
     contents.exclude(wrappers.iter().flat_map(Wrappers::generated));
     // An overlay is mounted over someone else's image, so it contains no base and pins none. If the user names the base,
     // it's still read, to check that the overlay will work on it.
-    let is_overlay = output.format == Format::Overlay;
-    let reads_base = !is_overlay || (contents.base_is_named && contents.base != BaseSpec::Default);
+    let is_folder = output.format == Format::Folder;
+    let has_base = !is_folder && output.format != Format::Overlay;
+    let reads_base = has_base || (!is_folder && contents.base_is_named && contents.base != BaseSpec::Default);
+    if is_folder {
+        contents.check_suits_folder()?;
+    }
 
     // When the lock already has that architecture, --arch selects it and leaves the targets as they are.
     let mut overrides = options.overrides.clone();
     let is_locked = |lock: &LockFile, arch: &Arch| lock.environment.architectures().contains(arch);
     let lock_has_arch = on_disk.as_ref().zip(overrides.arch).is_some_and(|(saved, arch)| is_locked(&saved.file, &arch));
     let selected_arch = if lock_has_arch { overrides.arch.take() } else { None };
-    let left_out = LeftOut::take_from(&mut overrides, &project, on_disk.as_ref());
+    packed_cuda::imply_consumers(&mut overrides, &contents.to_pack, &project, on_disk.as_ref(), &context.process);
+    let mut left_out = LeftOut::take_from(&mut overrides, &project, on_disk.as_ref());
     let mut pending = if reads_base {
         contents.check_base_is_located()?;
         base_resolver.update_lock(&project, on_disk, &overrides)?
@@ -128,7 +136,7 @@ pub fn build(
     wrappers.iter().try_for_each(|wrappers| wrappers.check(&packed.summary))?;
     // A release that needs the base's glibc doesn't fit the targets by itself, so then even an overlay's lock records the base.
     let relies_on_base = reads_base && pending.changed && pending.environment().glibc_beyond_targets().is_some();
-    if !is_overlay || relies_on_base {
+    if has_base || relies_on_base {
         base_resolver.pin(&project, &mut pending, arch, &additions, &packed)?;
     }
     let summary = pending.summary();
@@ -136,8 +144,13 @@ pub fn build(
 
     // The copy of the lock that goes into the image. Its `image` section is the pin of the base.
     let mut lock = pending.file.clone();
-    left_out.remove_from(&mut lock.environment, context.reporter())?;
-    if is_overlay {
+    let advice = project.advice(&context.process, Some(pending.environment()));
+    packed_cuda::adopt_environments(&mut lock.environment, &packed.summary, &project, &advice, &context.process)?;
+    if options.runtime || is_folder {
+        left_out.add_build_tools(&mut lock.environment, context.reporter());
+    }
+    let remedies = Remedies { advice, left_out: left_out.remove_from(&mut lock.environment, context.reporter())? };
+    if !has_base {
         lock.image = None;
     }
     let package_set = lock.environment.package_set(arch);
@@ -167,14 +180,15 @@ pub fn build(
     let recipe_pulls_base = output.format.is_recipe() && registry_base.is_some();
     let parts = Parts {
         base,
-        can_remove_from_base: !is_overlay && !recipe_pulls_base,
+        can_remove_from_base: has_base && !recipe_pulls_base,
         cuda: &Tree::new(&package_set, cuda_entries)?,
         locked: &lock.environment,
         base_pin: lock.image.as_ref(),
         lock_text: lock.to_yaml(),
         additions: &additions,
         packed: &packed,
-        advice: &project.advice(&context.process, Some(pending.environment())),
+        remedies: &remedies,
+        is_folder,
     };
     let mut image = Image::assemble(parts, context.reporter())?;
     image.warnings.extend(contents.unused_by(output.format));
@@ -197,7 +211,7 @@ pub fn build(
         size: source.size,
     });
     let image = BuiltImage {
-        size: fs_err::metadata(&output.path)?.len(),
+        size: output.size()?,
         file: output.path.clone(),
         format: output.format,
         arch,
