@@ -18,8 +18,9 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_
     Ok("sif") => sif,
     Ok("environments") => environments,
     Ok("pins") => pins,
+    Ok("relocation") => relocation,
     Ok("yaml") => yaml,
-    _ => panic!("set FUZZ_TARGET to reports, versions, elf, archives, sif, environments, pins or yaml"),
+    _ => panic!("set FUZZ_TARGET to reports, versions, elf, archives, sif, environments, pins, relocation or yaml"),
 });
 static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
 
@@ -51,6 +52,7 @@ fn versions(bytes: &[u8]) {
 /// A file that takes an rpath then has it, needs what it did, and takes no second change.
 fn elf_files(bytes: &[u8]) {
     let _ = (GpuCode::read(Cursor::new(bytes)).to_string(), imports(Cursor::new(bytes)), parse_cache(bytes));
+    let _ = (symbol_versions(Cursor::new(bytes)), use_standard_loader(Cursor::new(bytes)));
     let before = needs(Cursor::new(bytes));
     let set = |bytes: &[u8]| set_rpath(Cursor::new(bytes), |_| vec![b"/new".to_vec()]);
     let Ok(patches) = set(bytes) else { return };
@@ -96,6 +98,19 @@ fn archives(bytes: &[u8]) {
         let made =
             std::fs::create_dir_all(link.parent().unwrap()).and_then(|()| std::os::unix::fs::symlink(target, &link));
         assert!(made.is_err() || link.canonicalize().unwrap().starts_with(&root), "{}", link.display());
+    }
+}
+
+/// A rewritten script names the new interpreter, and a binary file keeps its length.
+fn relocation(bytes: &[u8]) {
+    if let Some(shebang) = Shebang::parse(bytes) {
+        assert!(shebang.with_interpreter(Path::new("/p")).starts_with(b"#!/p"));
+    }
+    let mut moves = Moves::default();
+    moves.add(Path::new("/env"), Path::new("/opt/pack/env"));
+    moves.add(Path::new("/home/me/project/env"), Path::new("/opt/pack/env"));
+    if let Relocated::Changed(moved) = moves.in_file(&Data::Bytes(bytes.to_vec())).unwrap() {
+        assert!(!bytes.contains(&0) || moved.head(u64::MAX).unwrap().len() == bytes.len());
     }
 }
 

@@ -56,6 +56,7 @@ impl Data {
         Ok(Self::Slice { path: path.to_owned(), offset: 0, length: fs_err::File::open(path)?.metadata()?.len() })
     }
 
+    #[cfg_attr(feature = "fuzz", expect(clippy::len_without_is_empty, reason = "only the fuzzer makes it public"))]
     pub fn len(&self) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,

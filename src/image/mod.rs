@@ -30,6 +30,8 @@ pub use copy::CopyRules;
 pub use files::Data;
 pub use foreign::ForeignImage;
 pub use output::{Format, Output};
+#[cfg(feature = "fuzz")]
+pub use pack::{Moves, Relocated, Shebang};
 pub use pack::{Packable, Packed, PackedSummary, Remedies, packed_interpreters};
 pub use sbom::sbom;
 pub use wrappers::Wrappers;

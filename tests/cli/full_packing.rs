@@ -71,13 +71,24 @@ fn a_torch_venv_with_an_editable_install_runs_and_has_one_cuda() {
 #[ignore = "needs micromamba, a real base and Apptainer"]
 fn a_conda_environment_runs_python_with_ssl_and_a_compiled_package() {
     let world = real_world("--driver 525 --cuda 12.0.0 --without cublas,nvrtc");
-    let create = "create --quiet --yes --channel conda-forge python=3.12 pyyaml=6 pip --prefix";
+    let create = "create --quiet --yes --channel conda-forge python=3.14 pyyaml=6 pip --prefix";
     Command::new("micromamba").args(create.split(' ')).arg(world.path("env")).ran().ok();
     pack_twice(&world, "env");
     let yaml = "import yaml; print(yaml.load(\"[6, 7]\", yaml.CLoader))";
     let script = format!("pip --version; openssl version -d; python -c '{}\n{yaml}'", python_check("yaml"));
     let ran = run_without(&world, "env", &script);
     ran.ok().prints("from /opt/pack/env/lib/").prints("\"/opt/pack/env/ssl\"").prints("[6, 7]");
+}
+
+#[test]
+#[ignore = "needs micromamba and a real base"]
+#[cfg(target_arch = "x86_64")]
+fn an_environment_for_another_architecture_is_packed_without_bytecode() {
+    let world = real_world("--arch aarch64 --driver 550 --without cublas,nvrtc");
+    let create = "create --quiet --yes --channel conda-forge --platform linux-aarch64 --no-pyc python=3.12 --prefix";
+    Command::new("micromamba").args(create.split(' ')).arg(world.path("env")).ran().ok();
+    world.run("image --offline --pack env -o app.sif").ok().says("env is packed without bytecode");
+    world.run("image --offline --pack env -o app.sif --arch x86_64").exits(2).says("Add --arch aarch64");
 }
 
 #[test]

@@ -31,6 +31,8 @@ const SCRIPT: &str = include_str!("compile.py");
 /// Starting Python costs about as much as compiling five modules.
 const BATCH_MODULES: usize = 250;
 const BATCH_TIME_LIMIT: Duration = Duration::from_mins(20);
+/// The first with hash-based bytecode.
+const OLDEST_PYTHON: [u32; 2] = [3, 7];
 const TAG_KEY: Hash = Hash::from_bytes([0; 32]);
 const HEADER_BYTES: u64 = 32 + 32 + 4;
 
@@ -56,15 +58,15 @@ impl Packed {
                     .push(format!("{slow}: its Python can't run here. Build the image on {arch} to avoid that."));
                 continue;
             }
+            if summary.python.as_ref().is_some_and(|python| python.parts() < &OLDEST_PYTHON[..]) {
+                self.warnings.push(format!("{slow}: before 3.7, Python's bytecode depends on a file's time."));
+                continue;
+            }
             let modules = modules_in(&self.files, &details.folders)?;
             let compiler = Compiler { interpreter, cache, shown: &shown, process };
             let records = compiler.records(&summary.source.root, &modules);
             let records = records.map_err(|error| error.at(format_args!("can't pack {shown}")))?;
             let tag = records.get(&TAG_KEY).map(|tag| tag.head(64)).transpose()?.unwrap_or_default();
-            if tag.is_empty() {
-                self.warnings.push(format!("{slow}: before 3.7, Python's bytecode depends on a file's time."));
-                continue;
-            }
             let ending = format!("{}.pyc", String::from_utf8_lossy(&tag));
             for module in &modules {
                 // Some packages hold templates, or tests, that aren't valid Python.
@@ -157,9 +159,6 @@ impl Compiler<'_> {
         let tag =
             self.run_batch(&[], scratch.join("tag")).and_then(|folder| self.results_in(&folder, 0))?.swap_remove(0);
         write_record(out, TAG_KEY, &tag)?;
-        if tag.is_empty() {
-            return Ok(modules.iter().try_for_each(|module| write_record(out, module.key, &[]))?);
-        }
         let batches: Vec<_> = modules.chunks(BATCH_MODULES).enumerate().collect();
         // Results wait on disk, or memory would grow with the number of cores.
         let run = |(index, batch): &(usize, &[&Module])| Ok(self.run_batch(batch, scratch.join(index.to_string())));

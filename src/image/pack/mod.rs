@@ -35,6 +35,11 @@ use std::path::{Path, PathBuf};
 pub(super) use libraries::{dependencies, is_glibc_library};
 pub use summary::{PackedCommand, PackedEnvironment, PackedFile, PackedPackage, PackedSummary};
 pub use verify::Remedies;
+#[cfg(feature = "fuzz")]
+pub use {
+    relocate::{Moves, Relocated},
+    shebang::Shebang,
+};
 
 use super::files::Files;
 use crate::disk::FileSystem;
