@@ -84,7 +84,7 @@ fn someone_elses_image_is_tested_with_no_cudapin_in_it() {
     std::fs::create_dir_all(world.path("root/usr/local/cuda")).unwrap();
     Command::new("cp").arg("-r").arg(doubles::path("12.4")).arg(world.path("root/usr/local/cuda/lib64")).ran().ok();
     world.write("root/.singularity.d/env/90-environment.sh", "export PATH=/opt/theirs/bin:$PATH\n");
-    runtime(&world, NEWEST, "build", &["theirs.sif", "root"]).ok();
+    runtime(&world, NEWEST, "build", &["--mksquashfs-args", "-noD -noF", "theirs.sif", "root"]).ok();
     let ran = test("theirs.sif --json");
     assert_eq!(verdicts(&ran.ok().says("/usr/local/cuda").json()), ["cuda passed", "torch passed"]);
     test("theirs.sif --no-gpu").ok().prints("Not tested on a GPU");
