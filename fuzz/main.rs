@@ -121,7 +121,12 @@ fn in_file(bytes: &[u8], read: impl FnOnce(&Path, &Path)) {
 }
 
 fn sif(bytes: &[u8]) {
-    in_file(bytes, |file, scratch| drop(Base::from_path(file, Arch::X86_64, scratch, &Silent)));
+    in_file(bytes, |file, scratch| {
+        let _ = Base::from_path(file, Arch::X86_64, scratch, &Silent);
+        if let Ok(image) = ForeignImage::open(file, Arch::X86_64, scratch, &Silent) {
+            image.paths().for_each(|path| drop(image.file_system().head(path, 1 << 20)));
+        }
+    });
 }
 
 /// The bytes are every file that is read in a Python environment.

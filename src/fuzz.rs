@@ -5,6 +5,7 @@ pub use crate::disk::walk;
 pub use crate::elf::loader::parse_cache;
 pub use crate::elf::{GpuCode, Patch, imports, needs, set_rpath, symbol_versions, use_standard_loader};
 pub use crate::host::{parse_targets, to_file};
+pub use crate::image::ForeignImage;
 pub use crate::image::base::Base;
 pub use crate::image::{Data, Moves, Relocated, Shebang, sbom};
 pub use crate::model::{Arch, Capability, CudaRange, CudaVersion, Package, ReleaseVersion, Version, major_of};
