@@ -220,12 +220,12 @@ impl Subject {
         } else {
             machine.name()
         };
-        let finding = |(code, reason): &(&'static str, String)| {
-            let message = format!("{} doesn't run on {place}: {reason}.", self.name);
+        let finding = |(code, reasons): (&'static str, Vec<String>)| {
+            let message = format!("{} doesn't run on {place}: {}.", self.name, reasons.join("; "));
             Finding::error(code, &self.at, message, &self.fix).error_if(!self.is_optional && !is_tolerated)
         };
         let own = assessment.obstacles.iter().filter(|obstacle| Some(*obstacle) != machine.hidden_driver.as_ref());
-        own.map(finding).collect()
+        own.cloned().into_group_map().into_iter().sorted().map(finding).collect()
     }
 }
 

@@ -225,13 +225,13 @@ impl Importer<'_, '_> {
         variables.roots.keys().filter_map(|name| process.path(name)).chain(from_flag).collect()
     }
 
-    /// For a component that the framework reads or runs, and doesn't load: headers, ptxas or libdevice.
-    fn find_file(&self, component: Component) -> Option<Lack> {
+    /// For a component that the framework finds below a toolkit's root: headers, libdevice or libnvvm.
+    fn find_file(&mut self, component: Component) -> Option<Lack> {
         let (framework, files) = (self.build.framework, self.around.system.files());
         let patterns = framework.loading.files.get(&component)?;
-        let mut roots = self.named_roots();
-        roots.extend([self.around.environment.root.clone(), USUAL_ROOT.into()]);
-        roots.extend(self.around.site_glob("nvidia/*"));
+        let mut roots = self.around.site_glob("nvidia/*");
+        roots.push(self.around.environment.root.clone());
+        roots.extend(self.named_roots().into_iter().chain([USUAL_ROOT.into()]));
         if framework.loading.search.contains(&SearchStep::Roots) {
             let libraries = self
                 .loader
@@ -241,9 +241,15 @@ impl Importer<'_, '_> {
                 libraries.filter_map(|found| Some(files.real_path(&found.path).parent()?.parent()?.to_owned())),
             );
         }
-        let is_found =
-            roots.iter().cartesian_product(patterns).any(|(root, pattern)| !files.glob(root, pattern).is_empty());
-        let name = file_name(patterns.first()?).trim_end_matches('*').to_owned();
-        (!is_found).then(|| Lack { component, name, is_required: !framework.loading.optional.contains(&component) })
+        let mut places = roots.iter().cartesian_product(patterns);
+        let Some(file) = places.find_map(|(root, pattern)| files.glob(root, pattern).into_iter().next()) else {
+            let name = file_name(patterns.first()?).trim_end_matches('*').to_owned();
+            return Some(Lack { component, name, is_required: !framework.loading.optional.contains(&component) });
+        };
+        let file = file.to_string_lossy();
+        if Component::of_library(file_name(&file)).is_some() {
+            self.loader.open(&file, self.opener);
+        }
+        None
     }
 }
