@@ -165,8 +165,9 @@ impl<'a> Surroundings<'a> {
     fn check_versions(&self, build: &Build, import: &Import<'_>, subject: &mut Subject) -> Vec<Finding> {
         let loading = &build.framework.loading;
         let mut findings = Vec::new();
-        // A library whose name has only its major may be any version of that.
-        let known = subject.libraries.iter().filter(|library| library.version.parts().len() > 2);
+        // A name may have only the major version, and CUPTI's has a year in place of its package's version.
+        let is_comparable = |version: &Version| version.parts().len() > 2 && version.major() < 2000;
+        let known = subject.libraries.iter().filter(|library| is_comparable(&library.version));
         for CudaLibrary { component, version, path } in known.unique_by(|library| library.component) {
             let is_essential = !loading.optional.contains(component) && *component != Component::NVJITLINK;
             let Some(range) = import.needs.get(component).filter(|range| !range.contains(version)) else { continue };
