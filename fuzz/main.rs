@@ -156,7 +156,8 @@ fn pins(bytes: &[u8]) {
 fn yaml(bytes: &[u8]) {
     in_file(bytes, |file, _| {
         let _ = Config::read(file);
-        if let Ok(LockFile { environment: lock, image }) = SavedLock::read(file).map(|saved| saved.file) {
+        for saved in WholeLock::read(file).map(|lock| lock.entries).unwrap_or_default() {
+            let LockFile { environment: lock, image } = saved.file;
             let package_set = lock.package_set(lock.install_arch());
             let _ = (package_set.id(), package_set.arch(), sbom(&lock, image.as_ref(), package_set.arch()));
             let _ = warnings(lock.cuda, lock.compatibility, &lock.request, &lock.targets, &lock.packages);

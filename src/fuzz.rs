@@ -10,7 +10,7 @@ pub use crate::image::base::Base;
 pub use crate::image::{Data, Moves, Relocated, Shebang, sbom};
 pub use crate::model::{Arch, Capability, CudaRange, CudaVersion, Package, ReleaseVersion, Version, major_of};
 pub use crate::process::Process;
-pub use crate::project::{Config, LockFile, SavedLock};
+pub use crate::project::{Config, LockFile, WholeLock};
 pub use crate::python::{Environment, PinFile, PinFormat};
 pub use crate::reporter::Silent;
 pub use crate::resolve::warnings;

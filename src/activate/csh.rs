@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{ShellEnvironment, posix};
 use crate::error::Result;
 
-fn quote(text: &str) -> String {
+pub(super) fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''").replace('!', r"'\!'"))
 }
 

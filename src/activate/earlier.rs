@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::{LIBRARY_PATH, ROOT_VARIABLES, ShellEnvironment, build, python};
+use super::{ACTIVE_ENVIRONMENT, LIBRARY_PATH, ROOT_VARIABLES, ShellEnvironment, build, python};
 use crate::model::Component;
 use crate::process::Process;
 
@@ -25,7 +25,7 @@ pub type Changes = BTreeMap<String, Option<OsString>>;
 pub fn value_variables() -> Vec<&'static str> {
     let in_manifest = Component::all().flat_map(|component| component.definition().variables.keys());
     let others = build::computed_variables().chain(ROOT_VARIABLES).chain(python::value_variables());
-    in_manifest.map(String::as_str).chain(others).sorted().dedup().collect()
+    in_manifest.map(String::as_str).chain(others).chain([ACTIVE_ENVIRONMENT]).sorted().dedup().collect()
 }
 
 /// The variables that an environment may append a flag to.

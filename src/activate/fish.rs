@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::earlier::{self, PREFIX_KEY, RECORD, SAVED};
 use super::{LIBRARY_PATH, SearchPath, ShellEnvironment};
 
-fn quote(text: &str) -> String {
+pub(super) fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
 }
 

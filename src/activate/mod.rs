@@ -3,6 +3,7 @@
 
 mod build;
 mod cargo;
+mod chooser;
 mod cmake;
 mod csh;
 mod earlier;
@@ -23,6 +24,7 @@ use itertools::Itertools;
 
 pub use build::build_path_warning;
 pub use cargo::cargo;
+pub use chooser::{CHOOSER_SUBCOMMAND, Chooser};
 pub use cmake::cmake;
 pub use csh::csh;
 pub use earlier::undone as without_earlier_environment;
@@ -35,12 +37,15 @@ pub use posix::{is_variable_name, posix, quote};
 use crate::error::{Error, Result};
 use crate::host::driver_folders;
 use crate::host::forward::{self, Decision};
-use crate::model::{Capability, Component, CudaVersion, PackageSet};
+use crate::model::{Capability, Component, CudaVersion, EnvironmentName, PackageSet};
 use crate::prefix::{Installed, Prefix};
 use crate::process::Process;
 
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 pub const APPTAINER_DRIVER: &str = driver_folders::APPTAINER;
+/// The name of the project's environment that is in use. It never selects one, because Slurm carries a login node's
+/// variables into jobs.
+const ACTIVE_ENVIRONMENT: &str = "CUDAPIN_ACTIVE_ENVIRONMENT";
 pub const ROOT_VARIABLES: [&str; 3] = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
 /// What `execvp` searches when PATH isn't set.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
@@ -176,6 +181,11 @@ impl ShellEnvironment {
             rpath: vec![root.join("lib")],
             lacks_nvcc_launcher: false,
         }
+    }
+
+    /// Records which of the project's named environments this is.
+    pub fn set_name(&mut self, name: &EnvironmentName) {
+        self.values.push((ACTIVE_ENVIRONMENT, name.as_str().into()));
     }
 
     fn value(&self, name: &str) -> Option<&OsString> {

@@ -13,17 +13,29 @@ const FAMILY_IS_LOADED: &str = "LMOD_FAMILY_CUDAPIN";
 const CLASH_WARNING: &str =
     "has another CUDA's headers, which CMake builds would use. Unload the module that added it.";
 
+pub(super) fn tcl_string(text: &str) -> String {
+    let escaped = text.chars().flat_map(|c| r#"\"$[]{}"#.contains(c).then_some('\\').into_iter().chain([c]));
+    format!("\"{}\"", escaped.collect::<String>())
+}
+
+pub(super) fn lua_string(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\""))
+}
+
 /// For Environment Modules, and for Lmod too.
 pub fn tcl(environment: &ShellEnvironment, description: &str) -> Result<String> {
+    Ok(format!("{}\n{}", tcl_header(description), tcl_commands(environment)?))
+}
+
+pub(super) fn tcl_header(description: &str) -> String {
+    format!("#%Module1.0\nmodule-whatis \"{description}\"")
+}
+
+pub(super) fn tcl_commands(environment: &ShellEnvironment) -> Result<String> {
     // Environment Modules can't pass a value with a newline on to the shell, and Tcl reads a carriage return as one.
     environment.check_expressible("tcl", &["\n", "\r"])?;
-    let string = |text: &str| {
-        let escaped = text.chars().flat_map(|c| r#"\"$[]{}"#.contains(c).then_some('\\').into_iter().chain([c]));
-        format!("\"{}\"", escaped.collect::<String>())
-    };
+    let string = tcl_string;
     let mut lines = vec![
-        "#%Module1.0".to_owned(),
-        format!("module-whatis \"{description}\""),
         format!("set is_swapping [info exists env({FAMILY_IS_LOADED})]"),
         format!("if {{[llength [info commands family]]}} {{family {FAMILY}}}"),
         "# pushenv puts an earlier value back on unloading. Modules has it from 5.1 on, and Lmod's doesn't unload in Tcl.".to_owned(),
@@ -80,9 +92,17 @@ pub fn tcl_warning(environment: &ShellEnvironment) -> Option<String> {
 
 /// For Lmod.
 pub fn lua(environment: &ShellEnvironment, description: &str) -> Result<String> {
+    Ok(format!("{}\n{}", lua_header(description), lua_commands(environment)?))
+}
+
+pub(super) fn lua_header(description: &str) -> String {
+    format!("whatis(\"{description}\")")
+}
+
+pub(super) fn lua_commands(environment: &ShellEnvironment) -> Result<String> {
     environment.check_expressible("lmod", &["\n", "\r"])?;
-    let string = |text: &str| format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\""));
-    let mut lines = vec![format!("whatis(\"{description}\")")];
+    let string = lua_string;
+    let mut lines = Vec::new();
     if !environment.main_headers.is_empty() {
         let headers = environment.main_headers.iter().map(|header| string(header)).join(", ");
         let is_other = environment

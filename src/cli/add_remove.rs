@@ -34,7 +34,7 @@ pub fn remove(context: &Context, terminal: &Terminal, args: RemoveArgs) -> Resul
 
 fn run(context: &Context, terminal: &Terminal, action: &Action, args: install::Args) -> Result<Exit> {
     let options = args.into_options();
-    let on_step = install::step_printer(context, terminal, options.dry_run);
-    let outcome = change_components(context, action, options, on_step)?;
-    install::conclude(context, terminal, outcome)
+    let mut on_step = install::step_printer(context, terminal, options.dry_run);
+    let outcome = change_components(context, action, &options, &mut on_step)?;
+    install::conclude(context, terminal, outcome, options.dry_run)
 }

@@ -2,9 +2,9 @@
 
 use super::Terminal;
 use crate::error::{Exit, Result};
-use crate::model::CudaVersion;
+use crate::model::{CudaVersion, EnvironmentName};
 use crate::workflow::Context;
-use crate::workflow::env::{Format, Outcome, TorchCuda, env};
+use crate::workflow::env::{Format, Outcome, TorchCuda, choose_for_script, env};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,22 @@ impl Args {
 
 pub fn run(context: &Context, terminal: &Terminal, args: Args) -> Result<Exit> {
     let torch_cuda = args.torch_cuda.map(|value| value.map_or(TorchCuda::OfPrefix, TorchCuda::Given));
-    match env(context, args.format(), torch_cuda)? {
+    print(terminal, env(context, args.format(), torch_cuda)?)
+}
+
+/// What a script or a modulefile passes when it asks which environment suits this node.
+#[derive(clap::Args)]
+pub struct ChooserArgs {
+    shell: Option<Format>,
+    loaded: Option<EnvironmentName>,
+}
+
+pub fn choose(context: &Context, terminal: &Terminal, args: ChooserArgs) -> Result<Exit> {
+    print(terminal, choose_for_script(context, args.shell.zip(args.loaded))?)
+}
+
+fn print(terminal: &Terminal, outcome: Outcome) -> Result<Exit> {
+    match outcome {
         Outcome::Text(text) => terminal.text(text)?,
         variables => terminal.json(&variables)?,
     }

@@ -56,7 +56,7 @@ fn describe(outcome: &Outcome, options: &Options) -> String {
     if outcome.base_files > 0 {
         saved += &format!(", and {} of the base", text::count(outcome.base_files, "file"));
     }
-    if outcome.lock.changed {
+    if outcome.lock.main.changed {
         saved += &format!(", wrote {LOCK_FILE}");
     }
     let next = if options.image.is_some() { "image -o app.sif" } else { "install" };

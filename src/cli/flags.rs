@@ -186,11 +186,14 @@ pub struct PlaceFlags {
     /// A site's own catalog, in place of the built-in one [env: CUDAPIN_CATALOG]
     #[arg(long, global = true, value_name = "FILE")]
     catalog: Option<PathBuf>,
+    /// One of the project's environments [default: all, or the one for this node] [env: CUDAPIN_ENVIRONMENT]
+    #[arg(short, long, global = true, value_name = "NAME")]
+    environment: Option<String>,
 }
 
 impl From<PlaceFlags> for Places {
-    fn from(PlaceFlags { project, prefix, cache_dir, catalog }: PlaceFlags) -> Self {
-        Self { project, prefix, cache_dir, catalog }
+    fn from(PlaceFlags { project, prefix, cache_dir, catalog, environment }: PlaceFlags) -> Self {
+        Self { project, prefix, cache_dir, catalog, environment }
     }
 }
 

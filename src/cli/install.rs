@@ -10,8 +10,8 @@ use crate::prefix::InstallCost;
 use crate::project::{CONFIG_FILE, LOCK_FILE};
 use crate::smoke::Verdict;
 use crate::util::text;
-use crate::workflow::Context;
 use crate::workflow::install::{Change, Options, Outcome, Step, TestMode, install};
+use crate::workflow::{Context, PerEnvironment};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,8 +63,8 @@ impl Args {
 
 pub fn run(context: &Context, terminal: &Terminal, args: Args) -> Result<Exit> {
     let options = args.into_options();
-    let outcome = install(context, &options, step_printer(context, terminal, options.dry_run))?;
-    conclude(context, terminal, outcome)
+    let outcome = install(context, &options, &mut step_printer(context, terminal, options.dry_run))?;
+    conclude(context, terminal, outcome, options.dry_run)
 }
 
 pub fn step_printer(
@@ -74,6 +74,7 @@ pub fn step_printer(
 ) -> impl FnMut(Step<'_>, &Outcome) -> Result<()> {
     move |step, outcome| {
         let prefix = context.process.show(&outcome.prefix);
+        let subject = outcome.lock.environment.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
         match step {
             Step::Locked => lock_summary::announce(terminal, &outcome.lock),
             Step::Planned if outcome.lock.packages.is_empty() => Ok(()),
@@ -81,30 +82,47 @@ pub fn step_printer(
                 let changes = describe_prefix_changes(outcome, &prefix, dry_run);
                 terminal.info(changes.into_iter().chain([describe_cost(&outcome.cost, &prefix)]).join("\n"))
             }
+            // Named environments share their files, so `conclude` says once which were written.
+            Step::Written if outcome.lock.environment.is_some() => terminal.text(match outcome.change {
+                Change::Installed => format!("Installed {prefix}"),
+                Change::WouldInstall => format!("Would install {prefix}"),
+                Change::UpToDate => format!("{prefix} is up to date"),
+            }),
             Step::Written => terminal.text(describe_change(outcome, &prefix, dry_run)),
             Step::FoundCompiler(gcc) => {
-                terminal.info(format_args!("nvcc will use GCC {} ({})", gcc.version, gcc.path.display()))
+                terminal.info(format_args!("{subject}nvcc will use GCC {} ({})", gcc.version, gcc.path.display()))
             }
             Step::Tested(report) if report.verdict == Verdict::Failed => {
-                terminal.text(format_args!("\n{}", test_report::full(report)))
+                terminal.text(format_args!("\n{}{}", lock_summary::heading(&outcome.lock), test_report::full(report)))
             }
-            Step::Tested(report) => terminal.text(test_report::summary(report)),
+            Step::Tested(report) => terminal.text(subject + &test_report::summary(report)),
         }
     }
 }
 
-pub fn conclude(context: &Context, terminal: &Terminal, outcome: Outcome) -> Result<Exit> {
-    if outcome.change == Change::Installed && outcome.failure.is_none() {
-        if outcome.lock.file_needs.iter().any(|it| it.need.how != Linkage::Source) {
-            let doctor = context.process.advise("doctor");
+pub fn conclude(
+    context: &Context,
+    terminal: &Terminal,
+    outcome: PerEnvironment<Outcome>,
+    dry_run: bool,
+) -> Result<Exit> {
+    match written_files(&outcome.main) {
+        _ if outcome.environments.is_empty() => {}
+        files if files.is_empty() => terminal.text(format_args!("{LOCK_FILE} is up to date"))?,
+        files if dry_run => terminal.text(format_args!("Would write {files}. Nothing was changed."))?,
+        files => terminal.text(format_args!("Wrote {files}"))?,
+    }
+    if outcome.each().any(|it| it.change == Change::Installed) && outcome.main.failure.is_none() {
+        if outcome.each().flat_map(|it| &it.lock.file_needs).any(|it| it.need.how != Linkage::Source) {
+            let doctor = context.advise("doctor");
             terminal.info(format_args!(
                 "To check that your program has code for the targets' GPUs, give its path to `{doctor}`."
             ))?;
         }
-        terminal.info(format_args!("Next: {} -- ./your-program", context.process.advise("run")))?;
+        terminal.info(format_args!("Next: {} -- ./your-program", context.advise("run")))?;
     }
     terminal.json(&outcome)?;
-    finish(outcome.failure)
+    finish(outcome.main.failure)
 }
 
 /// `None` if the lock's summary has already said the same.
@@ -122,9 +140,13 @@ fn describe_cost(cost: &InstallCost, prefix: &str) -> String {
     format!("  {download}; about {} and {} files in {prefix}", text::size(cost.disk_bytes), cost.files)
 }
 
-fn describe_change(outcome: &Outcome, prefix: &str, dry_run: bool) -> String {
+fn written_files(outcome: &Outcome) -> String {
     let files = [(CONFIG_FILE, outcome.config_changed), (LOCK_FILE, outcome.lock.changed)];
-    let files = files.iter().filter(|(_, is_changed)| *is_changed).map(|(name, _)| name).join(" and ");
+    files.iter().filter(|(_, is_changed)| *is_changed).map(|(name, _)| name).join(" and ")
+}
+
+fn describe_change(outcome: &Outcome, prefix: &str, dry_run: bool) -> String {
+    let files = written_files(outcome);
     let written = |verb: &str| if files.is_empty() { String::new() } else { format!("{verb} {files}") };
     match outcome.change {
         Change::Installed if outcome.lock.packages.is_empty() => {

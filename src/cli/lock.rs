@@ -1,11 +1,13 @@
 //! `cudapin lock`
 
+use itertools::Itertools;
+
 use super::flags::{OverrideFlags, lock_mode};
 use super::{Terminal, list, lock_summary};
 use crate::error::{Exit, Result};
 use crate::project::LOCK_FILE;
 use crate::workflow::Context;
-use crate::workflow::lock::{Options, lock};
+use crate::workflow::lock::{Options, Outcome, lock};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,15 +39,18 @@ pub fn run(context: &Context, terminal: &Terminal, args: Args) -> Result<Exit> {
     };
     let outcome = lock(context, &options)?;
     terminal.result(&outcome, || {
-        let releases = outcome.releases.as_ref().map(|releases| list::table(releases) + "\n\n").unwrap_or_default();
-        let path = context.process.show(&outcome.path);
-        let status = match outcome.lock.changed {
+        let describe = |outcome: &Outcome| {
+            let releases = outcome.releases.as_ref().map(|releases| list::table(releases) + "\n\n").unwrap_or_default();
+            format!("{}{releases}{}", lock_summary::heading(&outcome.lock), lock_summary::body(&outcome.lock))
+        };
+        let path = context.process.show(&outcome.main.path);
+        let status = match outcome.main.lock.changed {
             true if options.dry_run => format!("Would write {path}. Nothing was changed."),
             true => format!("Wrote {path}"),
             false => format!("{LOCK_FILE} is up to date"),
         };
-        format!("{releases}{}\n{status}", lock_summary::describe(&outcome.lock))
+        format!("{}\n{status}", outcome.each().map(describe).join("\n"))
     })?;
-    terminal.reporter().warn_all(&outcome.lock.warnings);
+    outcome.each().for_each(|outcome| lock_summary::warn(terminal, &outcome.lock));
     Ok(Exit::Done)
 }

@@ -13,13 +13,23 @@ use crate::workflow::LockSummary;
 
 /// For a command that goes on to other work.
 pub fn announce(terminal: &Terminal, lock: &LockSummary) -> Result<()> {
-    terminal.info(describe(lock))?;
-    terminal.reporter().warn_all(&lock.warnings);
+    terminal.info(heading(lock) + &body(lock))?;
+    warn(terminal, lock);
     Ok(())
 }
 
+pub fn warn(terminal: &Terminal, lock: &LockSummary) {
+    let subject = lock.environment.as_ref().map(|name| format!("In {name}: ")).unwrap_or_default();
+    terminal.reporter().warn_all(lock.warnings.iter().map(|warning| format!("{subject}{warning}")));
+}
+
+/// A line for a named environment. Otherwise empty.
+pub fn heading(lock: &LockSummary) -> String {
+    lock.environment.as_ref().map(|name| format!("{}\n", style(format!("[{name}]")).bold())).unwrap_or_default()
+}
+
 /// The targets, what `--for` found, the release and why it was chosen, the components, and what differs from the old lock.
-pub fn describe(lock: &LockSummary) -> String {
+pub fn body(lock: &LockSummary) -> String {
     let targets = lock.targets.iter().map(|target| format!("Target: {target}"));
     let files = lock.file_needs.iter().map(|it| &it.file).unique().map(|file| describe_file(file, &lock.file_needs));
     let release = format!("{}: {}", style(format!("CUDA {}", lock.cuda)).bold(), lock.reason);

@@ -39,6 +39,7 @@ use clap::{Parser, Subcommand};
 use flags::PlaceFlags;
 use terminal::{Terminal, Verbosity};
 
+use crate::activate::CHOOSER_SUBCOMMAND;
 use crate::error::{Error, ErrorKind, Exit, Result};
 use crate::host::forward::{self, Decision};
 use crate::host::libraries;
@@ -128,6 +129,8 @@ enum Command {
     TestChild { plan: String },
     #[command(name = forward::SUBCOMMAND, hide = true)]
     ForwardCheck { folder: PathBuf, cuda: CudaVersion },
+    #[command(name = CHOOSER_SUBCOMMAND, hide = true)]
+    ChooseEnvironment(env::ChooserArgs),
 }
 
 /// Runs the command in this process's arguments.
@@ -186,6 +189,7 @@ impl Command {
             Self::Run(_)
             | Self::Init(_)
             | Self::Completions(_)
+            | Self::ChooseEnvironment(_)
             | Self::Manual { .. }
             | Self::ProbeChild { .. }
             | Self::TestChild { .. }
@@ -195,7 +199,14 @@ impl Command {
 
     fn run(self, context: &Context, terminal: &Terminal) -> Result<Exit> {
         // These open only a few files, and must not stand between a user and a program that would run.
-        if !matches!(self, Self::Run(_) | Self::Env(_) | Self::ForwardCheck { .. } | Self::ProbeChild { .. }) {
+        if !matches!(
+            self,
+            Self::Run(_)
+                | Self::Env(_)
+                | Self::ChooseEnvironment(_)
+                | Self::ForwardCheck { .. }
+                | Self::ProbeChild { .. }
+        ) {
             limits::check_open_files()?;
         }
         if self.wants_json() {
@@ -209,6 +220,7 @@ impl Command {
             Self::Remove(args) => add_remove::remove(context, terminal, args),
             Self::Status(_) => status::run(context, terminal),
             Self::Env(args) => env::run(context, terminal, args),
+            Self::ChooseEnvironment(args) => env::choose(context, terminal, args),
             Self::Rpath(args) => rpath::run(context, terminal, args),
             Self::Test(args) => test::run(context, terminal, args),
             Self::Doctor(args) => doctor::run(context, terminal, args),

@@ -5,6 +5,7 @@ use std::path::Path;
 use console::style;
 use itertools::Itertools;
 
+use super::table::Table;
 use super::{Terminal, changes, lock_summary};
 use crate::error::{Exit, Result};
 use crate::model::{Gpu, Target};
@@ -12,7 +13,8 @@ use crate::process::Process;
 use crate::project::CONFIG_FILE;
 use crate::workflow::Context;
 use crate::workflow::status::{
-    HeldComponent, LockState, LockStatus, MachineStatus, Outcome, PrefixOrigin, PrefixState, PrefixStatus, status,
+    EnvironmentStatus, Environments, HeldComponent, LockState, LockStatus, MachineStatus, NodeStatus, Outcome,
+    PrefixOrigin, PrefixState, PrefixStatus, status,
 };
 
 #[derive(clap::Args)]
@@ -37,8 +39,64 @@ fn describe(process: &Process, outcome: &Outcome) -> String {
         ("Machine", machine_lines(&outcome.machine)),
     ];
     let details = sections.map(|(label, lines)| format!("{label:9}{}", lines.join(&format!("\n{:11}", "")))).join("\n");
-    let summary = [style(headline(outcome)).bold().to_string()].into_iter().chain(outcome.hints.clone()).join("\n");
-    format!("{summary}\n\n{details}")
+    let (headline, tables) = match &outcome.environments {
+        Some(environments) => (environments_headline(outcome, environments), environment_tables(environments)),
+        None => (headline(outcome), Vec::new()),
+    };
+    let summary = [style(headline).bold().to_string()].into_iter().chain(outcome.hints.clone()).join("\n");
+    [summary].into_iter().chain(tables).chain([details]).join("\n\n")
+}
+
+fn environments_headline(outcome: &Outcome, all: &Environments) -> String {
+    let behind = all.environments.iter().filter(|(_, status)| !status.current).map(|(name, _)| name).join(", ");
+    let state = match (&all.dropped[..], &all.environments.keys().collect_vec()[..]) {
+        _ if !behind.is_empty() => format!("Not up to date: {behind}."),
+        ([], [only]) => format!("{only} is installed and up to date."),
+        ([], several) => format!("All {} environments are installed and up to date.", several.len()),
+        (dropped, _) => format!("The lock still has {}, which the project doesn't.", dropped.iter().join(", ")),
+    };
+    match (&all.environment, outcome.machine.fits) {
+        (Some(name), Some(false)) => format!("{state} {name} can't run on this machine."),
+        (Some(name), _) => format!("{state} This machine uses {name}."),
+        (None, Some(false)) => format!("{state} None runs on this machine."),
+        (None, _) => state,
+    }
+}
+
+fn environment_tables(all: &Environments) -> Vec<String> {
+    let environments = all.environments.iter().map(|(name, status)| {
+        let cuda = status.lock.cuda.zip(status.lock.compatibility).map(|(cuda, how)| format!("{cuda}, {how}"));
+        vec![name.to_string(), cuda.unwrap_or_else(|| "-".to_owned()), describe_state(status).to_owned()]
+    });
+    let nodes = all.nodes.iter().map(|NodeStatus { target, environment, tied }| {
+        let environment = match environment {
+            Some(name) => name.to_string(),
+            None if tied.is_empty() => "none".to_owned(),
+            None => format!("-e {}", tied.iter().join(" or ")),
+        };
+        let names = if target.nodes.is_empty() { "-".to_owned() } else { target.nodes.join(", ") };
+        let machine = Target { nodes: Vec::new(), glibc_assumed: false, arch_assumed: false, ..target.clone() };
+        vec![names, environment, machine.to_string()]
+    });
+    let mut tables = vec![Table::with_header(&["Environment", "CUDA", "State"]).rows(environments).render()];
+    if !all.nodes.is_empty() {
+        tables.push(Table::with_header(&["Nodes", "Environment", "Machine"]).rows(nodes).render());
+    }
+    tables
+}
+
+fn describe_state(status: &EnvironmentStatus) -> &'static str {
+    match (status.lock.state, status.prefix_state()) {
+        (LockState::Missing, _) => "not locked",
+        (LockState::Inconsistent, _) => "its lock is inconsistent",
+        (LockState::Unknown, _) => "its lock can't be checked",
+        (LockState::Outdated, _) => "its lock is out of date",
+        (_, PrefixState::Missing) => "not installed",
+        (_, PrefixState::Foreign) => "its prefix wasn't installed by cudapin",
+        (_, PrefixState::Damaged) => "its prefix is damaged",
+        (_, PrefixState::Outdated | PrefixState::Unlocked) => "its prefix doesn't match the lock",
+        (_, PrefixState::Current) => "up to date",
+    }
 }
 
 /// The first thing that needs attention, if any does.
@@ -134,5 +192,6 @@ fn machine_lines(MachineStatus { reading, fits, reason, .. }: &MachineStatus) ->
         Some(false) => "Doesn't fit",
         None => "Not checked",
     };
-    vec![parts.into_iter().flatten().join(", "), format!("{verdict}: {reason}")]
+    let verdict = format!("{verdict}: {reason}");
+    [parts.into_iter().flatten().join(", ")].into_iter().chain(verdict.lines().map(str::to_owned)).collect()
 }

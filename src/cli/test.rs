@@ -74,9 +74,14 @@ pub fn run(context: &Context, terminal: &Terminal, args: Args) -> Result<Exit> {
 }
 
 fn node_table(outcome: &ClusterOutcome) -> String {
-    let rows = outcome
-        .nodes
-        .iter()
-        .map(|node| vec![node.node.clone(), node.partition.clone(), node.verdict.to_string(), node.detail.clone()]);
-    Table::with_header(&["Node", "Partition", "Verdict", "Detail"]).rows(rows).render()
+    let has_environments = outcome.nodes.iter().any(|node| node.environment.is_some());
+    let row = |[node, partition, environment, verdict, detail]: [&str; 5]| {
+        let environment = has_environments.then_some(environment);
+        [node, partition].into_iter().chain(environment).chain([verdict, detail]).map(str::to_owned).collect()
+    };
+    let rows = outcome.nodes.iter().map(|node| {
+        let environment = node.environment.as_ref().map_or("-", |name| name.as_str());
+        row([&node.node, &node.partition, environment, &node.verdict.to_string(), &node.detail])
+    });
+    Table::default().rows([row(["Node", "Partition", "Environment", "Verdict", "Detail"])]).rows(rows).render()
 }

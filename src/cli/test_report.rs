@@ -57,6 +57,7 @@ pub fn full(report: &Report) -> String {
 fn details(report: &Report) -> String {
     let stages = report.stages.iter().map(|stage| row(&stage.name.to_string(), stage.status, &stage.detail));
     let mut sections = vec![Table::default().rows(stages).render()];
+    sections.splice(..0, report.environment.iter().map(|name| format!("Environment: {name}")));
     // With one GPU, the stages say it all.
     if report.gpus.len() > 1 {
         let gpus = report.gpus.iter().map(|gpu| row(&gpu.gpu, gpu.status, &gpu.detail));

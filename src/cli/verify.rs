@@ -5,7 +5,7 @@ use super::table::Table;
 use super::{Terminal, finish};
 use crate::error::{Exit, Result};
 use crate::workflow::Context;
-use crate::workflow::verify::{Options, verify};
+use crate::workflow::verify::{Options, Outcome, verify};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,11 +29,15 @@ pub fn run(context: &Context, terminal: &Terminal, args: Args) -> Result<Exit> {
         terminal.text(Table::default().rows(rows).render())
     })?;
     terminal.json(&outcome)?;
-    if outcome.failure.is_none() {
+    let prefixes = || outcome.each().flat_map(Outcome::each_prefix);
+    for outcome in prefixes().filter(|outcome| outcome.failure.is_none()) {
         let repaired = if outcome.repaired { "Repaired. " } else { "" };
         let prefix = context.process.show(&outcome.prefix);
         terminal
             .text(format_args!("{repaired}{prefix} holds CUDA {}, and every file matches its hash", outcome.cuda))?;
     }
-    finish(outcome.failure)
+    let mut failures = prefixes().filter_map(|outcome| outcome.failure.clone());
+    let first = failures.next();
+    terminal.reporter().warn_all(failures.map(|other| format!("{}. {}", other.message, other.hints.join(" "))));
+    finish(first)
 }

@@ -6,6 +6,7 @@ mod file;
 pub mod forward;
 pub mod libraries;
 mod lost_gpu;
+mod node;
 mod probe;
 mod report;
 mod stray_libcuda;
@@ -16,6 +17,7 @@ use serde::Serialize;
 
 pub use file::{TargetFile, parse_targets, read_targets, to_file};
 pub use lost_gpu::LostGpu;
+pub use node::this_node;
 pub use probe::{Probe, examine, glibc, kernel_driver, probe, probe_hardware};
 pub use stray_libcuda::StrayLibcuda;
 pub use system::{HostSystem, is_cuda_file, mapped_cuda_files};

@@ -27,12 +27,17 @@ pub fn glibc() -> Version {
     numbers.parse().expect("glibc's version starts with two numbers")
 }
 
-/// Probes this machine, then applies `CONDA_OVERRIDE_CUDA`.
-pub fn probe(process: &Process) -> Result<Reading> {
+/// The version in `CONDA_OVERRIDE_CUDA`.
+pub(super) fn overridden_cuda(process: &Process) -> Result<Option<CudaVersion>> {
     let overridden = process
         .text(OVERRIDE)
         .map(|text| text.parse::<CudaVersion>().or_else(|problem| format!("{text}.0").parse().or(Err(problem))));
-    let overridden = overridden.transpose().map_err(|problem| Error::usage(problem).at(OVERRIDE))?;
+    overridden.transpose().map_err(|problem| Error::usage(problem).at(OVERRIDE))
+}
+
+/// Probes this machine, then applies `CONDA_OVERRIDE_CUDA`.
+pub fn probe(process: &Process) -> Result<Reading> {
+    let overridden = overridden_cuda(process)?;
     let mut reading = probe_hardware(process)?;
     match overridden {
         Some(cuda) => {
@@ -206,7 +211,7 @@ fn explain_status(probe: &Probe, process: &Process, userspace_found_driver: bool
     })
 }
 
-fn fill_missing(reading: &mut Reading, other: Reading) {
+pub(super) fn fill_missing(reading: &mut Reading, other: Reading) {
     reading.driver = reading.driver.take().or(other.driver);
     reading.cuda = reading.cuda.or(other.cuda);
     if reading.gpus.is_empty() {
@@ -214,15 +219,15 @@ fn fill_missing(reading: &mut Reading, other: Reading) {
     }
 }
 
-struct LibraryQuery {
+pub(super) struct LibraryQuery {
     /// In the order that the child process sent them.
-    messages: Vec<LibraryInfo>,
+    pub messages: Vec<LibraryInfo>,
     /// Set if the child hung, crashed or couldn't start.
-    failure: Option<String>,
+    pub failure: Option<String>,
 }
 
 /// Has a child process try each place where the library could be.
-fn query_library(api: Api, process: &Process, timeout: Duration) -> LibraryQuery {
+pub(super) fn query_library(api: Api, process: &Process, timeout: Duration) -> LibraryQuery {
     let soname = format!("{api}.so.1");
     let folders = process.path_list("LD_LIBRARY_PATH").into_iter().chain(driver_folders::all());
     let outcome = child::self_command(libraries::SUBCOMMAND).and_then(|mut command| {
@@ -246,7 +251,7 @@ fn query_library(api: Api, process: &Process, timeout: Duration) -> LibraryQuery
     LibraryQuery { messages, failure }
 }
 
-fn run_nvidia_smi(process: &Process, timeout: Duration, failures: &mut Vec<String>) -> Reading {
+pub(super) fn run_nvidia_smi(process: &Process, timeout: Duration, failures: &mut Vec<String>) -> Reading {
     let mut text = String::new();
     // Run it twice: only the query gives capabilities, but old versions reject it, and only the table gives the CUDA
     // version.
@@ -262,7 +267,7 @@ fn run_nvidia_smi(process: &Process, timeout: Duration, failures: &mut Vec<Strin
     first_reading(&text)
 }
 
-fn read_kernel_files() -> Reading {
+pub(super) fn read_kernel_files() -> Reading {
     let gpus = std::fs::read_dir("/proc/driver/nvidia/gpus").into_iter().flatten().flatten();
     let mut files: Vec<PathBuf> = gpus.map(|entry| entry.path().join("information")).collect();
     files.sort();

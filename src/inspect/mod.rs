@@ -176,7 +176,7 @@ pub fn accepted_majors(file_needs: &[FileNeed]) -> Result<BTreeMap<Component, BT
         if accepted.is_empty() {
             let describe = |found: &FileNeed| format!("{} needs {}", found.file, found.need.names.iter().join(" or "));
             return Err(Error::new(ErrorKind::NothingFits, format!("{}, and {}", describe(first), describe(found)))
-                .hint("A prefix holds one version of each library. Pass only one of these files to --for, and use a separate project for the other."));
+                .hint("A prefix holds one version of each library. Pass only one of these files to --for, and give the other an environment of its own in cudapin.yaml."));
         }
     }
     Ok(accepted)

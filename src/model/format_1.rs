@@ -50,8 +50,8 @@ pub fn can_read(environment: &LockedEnvironment) -> bool {
 // decided whether it needs format 2.
 
 pub fn can_parse(environment: &LockedEnvironment) -> bool {
-    let LockedEnvironment { request, packages, cuda: _, compatibility: _, probed: _, targets: _ } = environment;
-    can_parse_request(request) && packages.iter().all(can_parse_package)
+    let LockedEnvironment { name, request, packages, cuda: _, compatibility: _, probed: _, targets: _ } = environment;
+    name.is_none() && can_parse_request(request) && packages.iter().all(can_parse_package)
 }
 
 pub fn can_parse_request(request: &Request) -> bool {

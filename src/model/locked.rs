@@ -6,8 +6,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Arch, Blob, Capability, Compatibility, Component, Package, PackageSet, ReleaseVersion, Request, Target, Version,
-    format_1, named_enum,
+    Arch, Blob, Capability, Compatibility, Component, EnvironmentName, Package, PackageSet, ReleaseVersion, Request,
+    Target, Version, format_1, named_enum,
 };
 
 named_enum!(
@@ -22,6 +22,8 @@ named_enum!(
 /// One CUDA release with its packages, and the request and targets that it was chosen for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LockedEnvironment {
+    /// `None` in a project with no `environments`.
+    pub name: Option<EnvironmentName>,
     pub cuda: ReleaseVersion,
     pub compatibility: Compatibility,
     pub request: Request,
@@ -91,6 +93,11 @@ impl LockedEnvironment {
     pub fn install_arch(&self) -> Arch {
         let architectures = self.architectures();
         if architectures.contains(&Arch::HOST) { Arch::HOST } else { architectures[0] }
+    }
+
+    /// A named environment has a prefix for each of its architectures. These are the ones besides `install_arch`.
+    pub fn other_prefix_architectures(&self) -> Vec<Arch> {
+        self.architectures().into_iter().filter(|arch| self.name.is_some() && *arch != self.install_arch()).collect()
     }
 
     /// The archives to install.

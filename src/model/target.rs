@@ -74,6 +74,13 @@ impl Target {
         Self::describe_driver(self.driver.as_ref(), self.cuda)
     }
 
+    /// Enough to tell it from the others: its GPUs, driver and nodes.
+    pub fn summary(&self) -> String {
+        let gpus = if self.gpus.is_empty() { String::new() } else { format!("{} with ", Gpu::summary(&self.gpus)) };
+        let nodes = if self.nodes.is_empty() { String::new() } else { format!(" on {}", self.nodes.join(" and ")) };
+        format!("{gpus}{}{nodes}", self.driver_name())
+    }
+
     pub fn has_driver(&self) -> bool {
         self.driver.is_some() || self.cuda.is_some()
     }

@@ -25,7 +25,7 @@ pub struct Installer<'a> {
 }
 
 /// What an install will use. `disk_bytes` is exact for cached packages, and an estimate for the others.
-#[derive(Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct InstallCost {
     pub download_bytes: u64,
     pub disk_bytes: u64,
@@ -50,9 +50,13 @@ impl Installer<'_> {
         }
     }
 
+    pub fn download_bytes(&self, packages: &[Package]) -> u64 {
+        Package::total_size(missing(packages, &self.find_entries(packages)))
+    }
+
     /// For a dry run: fails if an archive is known to be unavailable.
-    pub fn check_available(&self, package_set: &PackageSet) -> Result<()> {
-        self.fetcher.check_available(&missing(&package_set.packages, &self.find_entries(&package_set.packages)))
+    pub fn check_available(&self, packages: &[Package]) -> Result<()> {
+        self.fetcher.check_available(&missing(packages, &self.find_entries(packages)))
     }
 
     /// `companion` prepares a file that must change together with the prefix. Returns false, without calling it, when

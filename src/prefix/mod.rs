@@ -5,8 +5,10 @@
 //! generations/<id>/          lib/, lib64, licenses/, version.json, manifest.json
 //! current -> generations/<id>
 //! lib -> current/lib         and so on
+//! environments/<name>-<arch>  a prefix of its own for each named environment
 //! ```
 
+mod environments;
 mod generated;
 mod install;
 mod launcher;
@@ -88,6 +90,7 @@ impl Prefix {
                     || name == PYTHON_SURVEYS
                     || name == "lost+found"
                     || Scratch::is_scratch(&name)
+                    || self.is_environments_folder(&name)
             })
         });
         match is_empty {

@@ -61,9 +61,9 @@ impl Prefix {
             &manifest.top_level(),
         ]
         .concat();
-        let names = disk::names_in(&self.path)
-            .into_iter()
-            .filter(|name| !is_temporary(name) && !ours.iter().any(|ours| name == ours));
+        let names = disk::names_in(&self.path).into_iter().filter(|name| {
+            !is_temporary(name) && !self.is_environments_folder(name) && !ours.iter().any(|ours| name == ours)
+        });
         names.map(Into::into).collect()
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
@@ -11,16 +12,30 @@ use serde::de::{self, Deserializer, MapAccess, Visitor};
 use crate::catalog::DriverSpec;
 use crate::error::{Error, Result};
 use crate::host::Reading;
-use crate::model::{Compat, Component, ComponentSpec, CudaRange, Prefer, Request, Source};
+use crate::model::{Compat, Component, ComponentSpec, CudaRange, EnvironmentName, Prefer, Request, Source};
 use crate::util::text;
 use crate::util::yaml::{self, Document, Keys, List};
 
 pub const CONFIG_FILE: &str = "cudapin.yaml";
 const FORMAT: u32 = 1;
-const KEYS: &[&str] =
-    &["version", "cuda", "with", "without", "for", "source", "prefer", "compat", "targets", "prefix", "image"];
+const KEYS: &[&str] = &[
+    "version",
+    "cuda",
+    "with",
+    "without",
+    "for",
+    "source",
+    "prefer",
+    "compat",
+    "targets",
+    "prefix",
+    "image",
+    "environments",
+];
+/// The keys that choose CUDA, which an environment may set for itself.
+const ENVIRONMENT_KEYS: &[&str] = &["cuda", "with", "without", "for", "source", "prefer", "compat", "targets"];
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct Config {
     pub cuda: Option<CudaRange>,
     pub with: Option<List<ComponentSpec>>,
@@ -33,6 +48,9 @@ pub struct Config {
     pub targets: Option<List<TargetEntry>>,
     pub prefix: Option<PathBuf>,
     pub image: Option<super::ImageSettings>,
+    /// Each has only the keys that it sets itself.
+    #[serde(default, deserialize_with = "read_environments")]
+    pub environments: IndexMap<EnvironmentName, Config>,
     #[serde(rename = "version")]
     _version: Option<crate::model::Version>,
     /// The line of the `cuda` key, for errors that are found only once the catalog is read.
@@ -41,6 +59,7 @@ pub struct Config {
 }
 
 /// One item under `targets`.
+#[derive(Clone)]
 pub enum TargetEntry {
     /// Written in `cudapin.yaml` itself.
     Stated(Reading),
@@ -62,6 +81,9 @@ impl Config {
             .map(|root| root.0)
             .unwrap_or_default();
         config.cuda_line = text.lines().position(|line| line.to_lowercase().starts_with("cuda")).unwrap_or(0) + 1;
+        for (name, own) in &mut config.environments {
+            own.cuda_line = cuda_line_of(name, text).unwrap_or(config.cuda_line);
+        }
         let has_variable = |path: &Path| path.iter().any(|part| part.as_encoded_bytes().starts_with(b"$"));
         if config.prefix.as_deref().is_some_and(|prefix| prefix.as_os_str().is_empty() || has_variable(prefix)) {
             return Err(Error::invalid_input("`prefix` must be a path, and variables in it aren't expanded")
@@ -69,6 +91,31 @@ impl Config {
                 .hint("Write the path out, start it with ~, or set CUDAPIN_PREFIX."));
         }
         Ok(config)
+    }
+
+    /// The settings of one environment: its own keys, and the top level's for the rest.
+    pub(super) fn for_environment(&self, name: &EnvironmentName) -> Self {
+        let own = self.environments.get(name).cloned().unwrap_or_default();
+        let mut defaults = Self { environments: IndexMap::new(), ..self.clone() };
+        // As with the flags, naming a component in one list takes it off the other.
+        if let Some((with, without)) = own.with.as_ref().zip(defaults.without.as_mut()) {
+            without.0.retain(|component| with.0.iter().all(|spec| spec.component != *component));
+        }
+        if let Some((without, with)) = own.without.as_ref().zip(defaults.with.as_mut()) {
+            with.0.retain(|spec| !without.0.contains(&spec.component));
+        }
+        Self {
+            cuda_line: if own.cuda.is_some() { own.cuda_line } else { defaults.cuda_line },
+            cuda: own.cuda.or(defaults.cuda),
+            with: own.with.or(defaults.with),
+            without: own.without.or(defaults.without),
+            source: own.source.or(defaults.source),
+            prefer: own.prefer.or(defaults.prefer),
+            consumers: own.consumers.or(defaults.consumers),
+            compat: own.compat.or(defaults.compat),
+            targets: own.targets.or(defaults.targets),
+            ..defaults
+        }
     }
 
     /// Without `for`, whose values must be looked up or scanned.
@@ -92,6 +139,28 @@ impl Config {
         request.drop_unused_versions();
         request
     }
+}
+
+/// The first line with a `cuda` key, from the one that names the environment on.
+fn cuda_line_of(name: &EnvironmentName, text: &str) -> Option<usize> {
+    let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default());
+    let mut own = (1..).zip(lines).skip_while(|(_, line)| !line.contains(&format!("{name}:")));
+    own.find(|(_, line)| line.to_lowercase().contains("cuda:")).map(|(number, _)| number)
+}
+
+/// An environment with no keys takes all its settings from the top level.
+fn read_environments<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<IndexMap<EnvironmentName, Config>, D::Error> {
+    #[derive(Deserialize)]
+    struct Own(#[serde(deserialize_with = "read_own_keys")] Config);
+
+    let environments: IndexMap<_, Option<Own>> = yaml::unique_keys(deserializer)?;
+    Ok(environments.into_iter().map(|(name, own)| (name, own.map(|own| own.0).unwrap_or_default())).collect())
+}
+
+fn read_own_keys<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Config, D::Error> {
+    Keys::read(deserializer, ENVIRONMENT_KEYS, "keys like `{targets: [v100.yaml]}`")
 }
 
 /// `--driver` and `--gpu` are ordinary flags, so people often write them as top-level keys too.

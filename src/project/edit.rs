@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{CONFIG_FILE, Config, Project};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Component, ComponentSpec, Request, VersionRange};
+use crate::model::{Component, ComponentSpec, EnvironmentName, Request, VersionRange};
 use crate::process::Process;
 use crate::util::text;
 use crate::util::yaml_edit::{Editor, Uneditable};
@@ -47,8 +47,32 @@ impl ComponentEdit {
         request.drop_unused_versions();
     }
 
-    fn write(&self, bytes: &[u8]) -> Result<Vec<u8>, Uneditable> {
-        let mut editor = Editor::new(bytes);
+    /// The edits differ only in what joins `without`, which depends on each environment's `for`.
+    fn common_to(edits: &[(Option<EnvironmentName>, Self)]) -> Self {
+        let mut common = edits.first().map(|(_, edit)| edit.clone()).unwrap_or_default();
+        common.without.add.retain(|component| edits.iter().all(|(_, edit)| edit.without.add.contains(component)));
+        common
+    }
+
+    /// An environment's own list replaces the top-level one, so a new list starts with what it had from there.
+    fn write_environment(
+        &self,
+        bytes: &[u8],
+        name: &EnvironmentName,
+        now: &Request,
+        wanted: &Request,
+    ) -> Result<Vec<u8>, Uneditable> {
+        let mut editor = Editor::new(bytes).within(&["environments", name.as_str()]);
+        if !self.with.add.is_empty() || now.with != wanted.with {
+            editor.set_if_absent("with", &now.with_specs().map(|spec| spec.to_string()).collect_vec())?;
+        }
+        if !self.without.add.is_empty() || now.without != wanted.without {
+            editor.set_if_absent("without", &now.without.iter().map(ToString::to_string).collect_vec())?;
+        }
+        self.write(editor)
+    }
+
+    fn write(&self, mut editor: Editor) -> Result<Vec<u8>, Uneditable> {
         self.with.write(&mut editor, "with")?;
         for (&component, range) in &self.versions {
             let spec = ComponentSpec { component, versions: Some(range.clone()).filter(|range| !range.is_any()) };
@@ -83,29 +107,71 @@ fn listed(editor: &Editor, key: &str) -> Result<Vec<Component>, Uneditable> {
 }
 
 impl Project {
+    /// `edits` has one edit for each environment that changes, with its name. If they are for all environments, the
+    /// top-level lists change, and then only those environments that don't follow them.
+    ///
     /// `None` if there is no `cudapin.yaml`, or it already says so.
-    pub fn edit_config(&self, process: &Process, edit: &ComponentEdit) -> Result<Option<EditedConfig>> {
+    pub fn edit_config(
+        &self,
+        process: &Process,
+        edits: &[(Option<EnvironmentName>, ComponentEdit)],
+        is_for_all: bool,
+    ) -> Result<Option<EditedConfig>> {
         let Some(config) = &self.config else { return Ok(None) };
-        let mut wanted = config.request();
-        edit.apply(&mut wanted);
-        if wanted == config.request() {
+        let wanted = |name: Option<&EnvironmentName>, edit: &ComponentEdit| {
+            let mut request = request_of(config, name);
+            edit.apply(&mut request);
+            request
+        };
+        if edits.iter().all(|(name, edit)| wanted(name.as_ref(), edit) == request_of(config, name.as_ref())) {
             return Ok(None);
         }
         let path = self.root.join(CONFIG_FILE);
         let old = fs_err::read(&path)?;
-        // Reading the result back guards against a layout that the editor misjudges.
-        let is_right = |new: &Vec<u8>| Config::parse(&path, &text::decode(new)).is_ok_and(|it| it.request() == wanted);
-        match edit.write(&old).ok().filter(is_right) {
-            Some(new) => Ok(Some(EditedConfig { path, old, new })),
-            None => Err(cannot_edit(process, &process.show(&path), &wanted)),
+        let mut new = old.clone();
+        let parse = |bytes: &[u8]| Config::parse(&path, &text::decode(bytes)).map_err(|_| Uneditable);
+        if is_for_all && let Ok(edited) = ComponentEdit::common_to(edits).write(Editor::new(&old)) {
+            new = edited;
         }
+        for (name, edit) in edits {
+            let (name, wanted) = (name.as_ref(), wanted(name.as_ref(), edit));
+            let edit_own = |bytes: Vec<u8>| match (name, request_of(&parse(&bytes)?, name)) {
+                (Some(name), now) if now != wanted => edit.write_environment(&bytes, name, &now, &wanted),
+                _ => Ok(bytes),
+            };
+            // Reading the result back guards against a layout that the editor misjudges.
+            let is_right = |bytes: &Vec<u8>| parse(bytes).is_ok_and(|config| request_of(&config, name) == wanted);
+            new = edit_own(new).ok().filter(is_right).ok_or_else(|| {
+                let place = name.map_or(self.config_place(), |name| self.environment(name).config_place());
+                cannot_edit(process, &process.show(&path), &place, &wanted)
+            })?;
+        }
+        Ok(Some(EditedConfig { path, old, new }))
+    }
+
+    /// `cudapin.yaml` with `section` at its end, which is the key `environments` and its value.
+    pub fn add_environments_to_config(&self, process: &Process, section: &str) -> Result<EditedConfig> {
+        let path = self.root.join(CONFIG_FILE);
+        let old = fs_err::read(&path)?;
+        let mut editor = Editor::new(&old);
+        editor.append(section);
+        let new = editor.to_bytes();
+        if Config::parse(&path, &text::decode(&new)).is_ok_and(|config| !config.environments.is_empty()) {
+            return Ok(EditedConfig { path, old, new });
+        }
+        let message = format!("{} has a layout that cudapin can't add to", process.show(&path));
+        Err(Error::new(ErrorKind::WouldOverwrite, message).hint(format!("Add this to it:\n{section}")))
     }
 }
 
-fn cannot_edit(process: &Process, name: &str, wanted: &Request) -> Error {
+fn request_of(config: &Config, environment: Option<&EnvironmentName>) -> Request {
+    environment.map_or_else(|| config.request(), |name| config.for_environment(name).request())
+}
+
+fn cannot_edit(process: &Process, name: &str, place: &str, wanted: &Request) -> Error {
     let with = wanted.with_specs().map(|spec| spec.yaml_item()).join(", ");
     let without = wanted.without.iter().join(", ");
     let install = process.advise("install");
     Error::new(ErrorKind::WouldOverwrite, format!("{name} has a layout that cudapin can't edit, such as a YAML anchor"))
-        .hint(format!("Set `with: [{with}]` and `without: [{without}]` in {CONFIG_FILE} and run `{install}`."))
+        .hint(format!("Set `with: [{with}]` and `without: [{without}]` in {place} and run `{install}`."))
 }

@@ -5,6 +5,7 @@ mod component_version;
 mod config;
 mod consumers;
 mod edit;
+mod environments;
 mod image;
 mod lock;
 mod pin_file;
@@ -14,30 +15,46 @@ mod source_tree;
 mod targets;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub use advice::Advice;
 pub use config::{CONFIG_FILE, Config};
 pub use edit::{ComponentEdit, EditedConfig, ListEdit};
 pub use image::{Copy, ImageSettings, Tag};
-pub use lock::{LOCK_FILE, LockFile, SavedLock};
+pub use lock::{LOCK_FILE, LockFile, SavedLock, WholeLock};
 pub use python::{check_supplies_agree, describe_python_change};
 pub use settings::{LockInput, Overrides, SettingSources};
 pub use source_tree::PROJECT_TREE;
+pub use targets::without_assumptions;
 
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::LockedEnvironment;
+use crate::model::{EnvironmentName, LockedEnvironment};
 use crate::process::Process;
-use crate::util::text;
+use crate::util::{text, yaml};
 
+/// A project with named environments is narrowed to one of them by [`Project::environment`]. Its settings, lock and prefix
+/// are then that environment's, so that most code needn't know that there are others.
+#[derive(Clone)]
 pub struct Project {
     pub root: PathBuf,
     pub config: Option<Config>,
     /// Whether it was found in a folder above the working one, where the user may not expect it.
     pub is_found_above: bool,
+    /// The environment that it's narrowed to.
+    pub environment_name: Option<EnvironmentName>,
+    /// `config` before it was narrowed.
+    whole_config: Option<Arc<Config>>,
+    /// Spares parsing the lock again while its text is the same.
+    parsed_lock: Arc<Mutex<Option<Arc<WholeLock>>>>,
 }
 
 impl Project {
+    pub fn new(root: PathBuf, config: Option<Config>) -> Self {
+        let whole_config = config.clone().map(Arc::new);
+        Self { root, config, is_found_above: false, environment_name: None, whole_config, parsed_lock: Arc::default() }
+    }
+
     /// The folder given, else the nearest project at or above the working folder, else the working folder.
     pub fn find(process: &Process, given: Option<PathBuf>) -> Result<Self> {
         let is_given = given.is_some();
@@ -62,7 +79,7 @@ impl Project {
             root.display(),
             if config.is_some() { "a" } else { "no" }
         ));
-        Ok(Self { is_found_above: !is_given && root != process.cwd, root, config })
+        Ok(Self { is_found_above: !is_given && root != process.cwd, ..Self::new(root, config) })
     }
 
     pub fn lock_path(&self) -> PathBuf {
@@ -95,9 +112,23 @@ impl Project {
         .hint(format!("To change the one in your home folder, add {}", flag(&self.root))))
     }
 
-    pub fn read_lock(&self) -> Result<Option<SavedLock>> {
+    /// The lock as it is on disk now, with all its environments.
+    pub fn read_whole_lock(&self) -> Result<Option<Arc<WholeLock>>> {
         let path = self.lock_path();
-        exists(&path).then(|| SavedLock::read(&path)).transpose()
+        if !exists(&path) {
+            return Ok(None);
+        }
+        let text = text::read(&path, yaml::MAX_BYTES)?;
+        let mut parsed = self.parsed_lock.lock().unwrap_or_else(PoisonError::into_inner);
+        if parsed.as_ref().is_none_or(|lock| *lock.text != text) {
+            *parsed = Some(Arc::new(WholeLock::parse(&path, text.into())?));
+        }
+        Ok(parsed.clone())
+    }
+
+    /// `None` also if the lock lacks this environment.
+    pub fn read_lock(&self) -> Result<Option<SavedLock>> {
+        Ok(self.read_whole_lock()?.and_then(|lock| lock.entry(self.environment_name.as_ref()).cloned()))
     }
 
     /// What the lock records, unchecked. It's for a command that uses only the request or the targets.
@@ -106,10 +137,19 @@ impl Project {
     }
 
     pub fn no_lock(&self, process: &Process) -> Error {
-        Error::new(ErrorKind::LockMissing, format!("there is no {LOCK_FILE} in {}", self.root.display()))
-            .hint(format!("Run `{}` first.", process.advise("lock")))
+        let (kind, message) = if exists(&self.lock_path()) {
+            let problem = match &self.environment_name {
+                Some(name) => format!("lacks the environment {name}"),
+                None => format!("doesn't have the environments of {CONFIG_FILE}"),
+            };
+            (ErrorKind::LockOutdated, format!("{} {problem}", self.lock_name(process)))
+        } else {
+            (ErrorKind::LockMissing, format!("there is no {LOCK_FILE} in {}", self.root.display()))
+        };
+        Error::new(kind, message).hint(format!("Run `{}` first.", process.advise("lock")))
     }
 
+    /// Named environments have their prefixes inside this folder.
     pub fn prefix(&self, process: &Process) -> PathBuf {
         let configured = self.config.as_ref().and_then(|config| config.prefix.as_deref());
         process.resolve(&self.root, configured.unwrap_or(Path::new(".cuda")))

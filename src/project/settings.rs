@@ -95,16 +95,6 @@ impl LockInput {
                 "none".to_owned()
             }
         };
-        // Compare only the machines' values, not whether they were assumed or on which nodes they were probed.
-        let describe_targets = |targets: &[Target]| {
-            let targets = targets.iter().map(|target| Target {
-                glibc_assumed: false,
-                arch_assumed: false,
-                nodes: Vec::new(),
-                ..target.clone()
-            });
-            targets.collect::<BTreeSet<_>>().into_iter().join("; ")
-        };
         let pairs = [
             ("cuda", range(old), range(new)),
             ("components", components(old), components(new)),
@@ -127,6 +117,21 @@ impl LockInput {
             .chain(of_python)
             .collect()
     }
+
+    pub fn has_targets_of(&self, locked: &LockedEnvironment) -> bool {
+        describe_targets(&self.targets) == describe_targets(&locked.targets)
+    }
+}
+
+/// Only the machines' values, and not whether they were assumed or on which nodes they were probed.
+fn describe_targets(targets: &[Target]) -> String {
+    let targets = targets.iter().map(|target| Target {
+        glibc_assumed: false,
+        arch_assumed: false,
+        nodes: Vec::new(),
+        ..target.clone()
+    });
+    targets.collect::<BTreeSet<_>>().into_iter().join("; ")
 }
 
 /// Everything that a setting can come from. Its methods merge them into the resolver's input.

@@ -6,7 +6,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::config::TargetEntry;
-use super::{LOCK_FILE, Overrides, SavedLock, SettingSources};
+use super::{LOCK_FILE, Overrides, SettingSources, WholeLock};
 use crate::catalog::{HARDWARE, capability_of};
 use crate::error::{Error, Result};
 use crate::host::{self, Reading, Status};
@@ -218,7 +218,7 @@ impl SettingSources<'_> {
     }
 }
 
-fn without_assumptions(target: &Target) -> Reading {
+pub fn without_assumptions(target: &Target) -> Reading {
     Reading {
         driver: target.driver.clone(),
         cuda: target.cuda,
@@ -235,7 +235,11 @@ fn without_assumptions(target: &Target) -> Reading {
 /// A report of a failed probe is an error. Skipping it would silently leave that machine out of the lock.
 fn read_target_file(path: &Path) -> Result<Vec<Reading>> {
     if path.ends_with(LOCK_FILE) {
-        return Ok(SavedLock::read(path)?.file.environment.targets.iter().map(without_assumptions).collect());
+        return Ok(WholeLock::read(path)?
+            .environments()
+            .flat_map(|locked| &locked.targets)
+            .map(without_assumptions)
+            .collect());
     }
     let readings = host::read_targets(path)?;
     match readings.iter().find(|reading| reading.status != Status::Ok && !reading.has_driver()) {

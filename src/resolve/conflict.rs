@@ -90,9 +90,7 @@ fn explain_gpu_clash(catalog: &Catalog, request: &Request, targets: &[Target]) -
         let nodes = if target.nodes.is_empty() { String::new() } else { format!(" on {}", target.nodes.join(" and ")) };
         format!("For {gpu}{nodes} alone, {outcome}.")
     };
-    Some(Error::new(ErrorKind::NothingFits, message).hint(alone(old)).hint(alone(new)).hint(
-        "Lock for one of them, or give them separate projects: make a folder for each, and name it with --project.",
-    ))
+    Some(Error::new(ErrorKind::NothingFits, message).hint(alone(old)).hint(alone(new)))
 }
 
 /// The nearest release supports the GPUs, so its obstacles don't show when a GPU is what rules out the easier releases.
@@ -177,33 +175,17 @@ fn other_flag_hints(catalog: &Catalog, request: &Request, targets: &[Target]) ->
     hints
 }
 
-/// Says what would fit if the targets, or the GPUs within one, didn't have to share a release.
+/// Says what would fit if the targets didn't have to share a release.
 fn separate_target_hints(catalog: &Catalog, request: &Request, targets: &[Target]) -> Vec<String> {
-    let fit_alone = |target: &Target| newest_fit(catalog, request, std::slice::from_ref(target));
-    let mut hints = Vec::new();
-    if targets.len() > 1 {
-        for target in targets.iter().filter(|target| !target.nodes.is_empty()) {
-            let outcome = describe_fit_alone(catalog, request, target);
-            hints.push(format!(
-                "For {} alone, {outcome}: {}, {}.",
-                target.nodes.join(" and "),
-                target.driver_name(),
-                Gpu::summary(&target.gpus)
-            ));
+    let hint = |target: &Target| {
+        let outcome = describe_fit_alone(catalog, request, target);
+        if target.nodes.is_empty() {
+            return format!("For {} alone, {outcome}.", target.summary());
         }
-    }
-    let one_for_each_gpu = targets
-        .iter()
-        .flat_map(|target| target.gpus.iter().map(|gpu| Target { gpus: vec![gpu.clone()], ..target.clone() }));
-    let without_gpus = targets.iter().filter(|target| target.gpus.is_empty()).cloned();
-    let separated: Vec<Target> = one_for_each_gpu.chain(without_gpus).collect();
-    if separated.len() > 1 && separated.iter().all(|target| fit_alone(target).is_some()) {
-        hints.push(
-            "Each target and GPU has a release that fits it alone. Give them separate projects, with --project."
-                .to_owned(),
-        );
-    }
-    hints
+        let (nodes, driver, gpus) = (target.nodes.join(" and "), target.driver_name(), Gpu::summary(&target.gpus));
+        format!("For {nodes} alone, {outcome}: {driver}, {gpus}.")
+    };
+    if targets.len() > 1 { targets.iter().map(hint).collect() } else { Vec::new() }
 }
 
 /// How far a release is from fitting. The fields are compared in order, and the smallest is the nearest.

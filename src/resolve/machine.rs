@@ -6,9 +6,13 @@ use crate::model::{Arch, Compatibility, Component, CudaVersion, Gpu, Package, Re
 
 /// Why this machine's architecture, or this glibc, can't load the libraries. `None` if they load.
 pub fn why_cannot_load(packages: &[Package], glibc: &Version) -> Option<String> {
+    why_cannot_load_on(packages, Arch::HOST, glibc)
+}
+
+pub(super) fn why_cannot_load_on(packages: &[Package], arch: Arch, glibc: &Version) -> Option<String> {
     packages.iter().find_map(|package| match &package.glibc {
-        _ if package.arch != Arch::HOST => {
-            Some(format!("the libraries are for {}, and this machine is {}", package.arch, Arch::HOST))
+        _ if package.arch != arch => {
+            Some(format!("the libraries are for {}, and this machine is {arch}", package.arch))
         }
         Some(needs) if needs > glibc => {
             Some(format!("{} needs glibc {needs}, and this machine has {glibc}", package.component))

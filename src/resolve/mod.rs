@@ -6,11 +6,13 @@ mod conflict;
 #[cfg(test)]
 mod damaged_report_tests;
 mod machine;
+mod node;
 mod obstacle;
 pub mod pick;
 mod python;
 mod select;
 pub mod soundness;
+mod split;
 #[cfg(test)]
 mod tests;
 mod unknown_gpus;
@@ -18,6 +20,8 @@ mod warnings;
 
 pub use assess::{Assessment, DriverFit, driver_fit, gpu_obstacle};
 pub use machine::{gpu_problem, has_forward_driver_for, why_cannot_load, why_cannot_run};
+pub use node::{Choice, choose_environment};
+pub use split::{Group, split};
 pub use warnings::{header_clash, warnings};
 
 use itertools::Itertools;

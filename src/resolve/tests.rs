@@ -504,6 +504,7 @@ impl Case {
 
     fn check_lock_is_sound(&self, resolution: &Resolution) -> TestCaseResult {
         let locked = LockedEnvironment {
+            name: None,
             cuda: resolution.cuda,
             compatibility: resolution.compatibility,
             request: self.request.clone(),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::named_enum;
+use crate::model::{EnvironmentName, named_enum};
 
 named_enum!(StageName, "stage", {
     Load = "load",
@@ -76,6 +76,9 @@ pub struct Report {
     pub inference: Vec<Inference>,
     /// The CUDA files that were mapped into the test's process.
     pub libraries: Vec<String>,
+    /// Which of the project's named environments was tested.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<EnvironmentName>,
     /// In a test that involves Python, the reports that this one sums up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
@@ -103,7 +106,7 @@ impl Report {
         } else {
             Verdict::NoGpu
         };
-        Self { verdict, stages, gpus, inference, libraries, parts: Vec::new() }
+        Self { verdict, stages, gpus, inference, libraries, parts: Vec::new(), environment: None }
     }
 
     pub fn stage(&self, name: StageName) -> &Stage {

@@ -1,10 +1,12 @@
 //! Reading untrusted YAML, with limits on size and depth, and with errors that give the file and line.
 
 use std::fmt;
+use std::hash::Hash;
 use std::marker::PhantomData;
 use std::path::Path;
 use std::str::FromStr;
 
+use indexmap::IndexMap;
 use saphyr_parser::{Event, Parser};
 use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
@@ -219,6 +221,35 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<T>, A::Error> {
         std::iter::from_fn(|| items.next_element().transpose()).collect()
     }
+}
+
+/// Reads a mapping in its order. A repeated key is an error, where serde would keep only its last value.
+pub fn unique_keys<'de, D, K, V>(deserializer: D) -> Result<IndexMap<K, V>, D::Error>
+where
+    D: Deserializer<'de>,
+    K: Deserialize<'de> + Hash + Eq + fmt::Display,
+    V: Deserialize<'de>,
+{
+    struct Mapping<K, V>(PhantomData<(K, V)>);
+    impl<'de, K: Deserialize<'de> + Hash + Eq + fmt::Display, V: Deserialize<'de>> Visitor<'de> for Mapping<K, V> {
+        type Value = IndexMap<K, V>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("names, each followed by a colon and its own keys")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let mut entries = IndexMap::new();
+            while let Some(key) = map.next_key()? {
+                if entries.contains_key(&key) {
+                    return Err(de::Error::custom(format!("`{key}` is there twice")));
+                }
+                entries.insert(key, map.next_value()?);
+            }
+            Ok(entries)
+        }
+    }
+    deserializer.deserialize_map(Mapping(PhantomData))
 }
 
 /// A mapping whose keys may be in any letter case. A key that isn't listed gets a suggestion.

@@ -27,11 +27,14 @@ impl Activation {
     pub fn new(context: &Context, binding: Binding) -> Result<Self> {
         let project = context.project()?;
         let prefix = context.prefix(&project);
-        let activation = if prefix.state() == State::Foreign {
+        let mut activation = if prefix.state() == State::Foreign {
             Self::of_toolkit(context, &project, prefix.path())?
         } else {
             Self::of_own_prefix(context, &project, &prefix, binding)?
         };
+        if let Some(name) = &project.environment_name {
+            activation.environment.set_name(name);
+        }
         activation.report_changes(context);
         Ok(activation)
     }

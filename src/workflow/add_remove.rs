@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::install::{Options, Outcome, Step, install_in};
-use super::{Context, LockMode};
+use super::install::{Options, Outcome, Step, install_with_edit};
+use super::{Context, LockMode, PerEnvironment};
 use crate::error::{Error, Result};
 use crate::model::{Component, ComponentSpec, ReleaseVersion, Request};
 use crate::process::Process;
@@ -20,15 +20,14 @@ pub enum Action {
 pub fn change_components(
     context: &Context,
     action: &Action,
-    mut options: Options,
-    on_step: impl FnMut(Step<'_>, &Outcome) -> Result<()>,
-) -> Result<Outcome> {
-    let project = context.announced_project()?;
-    options.overrides.edit = match action {
-        Action::Add(specs) => plan_addition(specs, &options.overrides)?,
-        Action::Remove(components) => plan_removal(context, &project, components, &options)?,
+    options: &Options,
+    on_step: &mut dyn FnMut(Step<'_>, &Outcome) -> Result<()>,
+) -> Result<PerEnvironment<Outcome>> {
+    let plan_edit = |context: &Context| match action {
+        Action::Add(specs) => plan_addition(specs, &options.overrides),
+        Action::Remove(components) => plan_removal(context, &context.project()?, components, options),
     };
-    install_in(context, &project, &options, on_step)
+    install_with_edit(context, options, plan_edit, on_step)
 }
 
 fn plan_addition(specs: &[ComponentSpec], flags: &Overrides) -> Result<ComponentEdit> {
@@ -84,7 +83,8 @@ fn plan_removal(
             || locked.iter().flat_map(|locked| &locked.packages).any(|package| package.component == *component);
         let consumers = before.consumers.iter().filter(|consumer| consumer.components.contains_key(component));
         if !is_there {
-            context.reporter().warn(format_args!("There is no {component} to remove."));
+            let place = project.environment_name.as_ref().map(|name| format!(" from {name}")).unwrap_or_default();
+            context.reporter().warn(format_args!("There is no {component} to remove{place}."));
         } else if let names = consumers.map(|consumer| &consumer.name).join(" and ")
             && !names.is_empty()
         {

@@ -173,7 +173,8 @@ fn forget_deleted_prefixes(context: &Context, store: &Store) -> Result<()> {
 
 /// The prefixes that the store has recorded, and this project's, which may have been moved since it was recorded.
 fn known_prefixes(context: &Context, store: &Store) -> Result<Vec<Prefix>> {
-    let current = context.prefix(&context.project()?).path().to_owned();
-    let paths = store.prefixes().into_iter().map(|(path, _)| path).chain([current]);
+    let outer = context.outer_prefix(&context.whole_project()?);
+    let current = outer.environment_prefixes().chain([outer.clone()]).map(|prefix| prefix.path().to_owned());
+    let paths = store.prefixes().into_iter().map(|(path, _)| path).chain(current);
     Ok(paths.unique().map(|path| context.prefix_at(path)).collect())
 }

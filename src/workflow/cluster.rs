@@ -40,6 +40,10 @@ pub fn run(
 
 /// A target that was probed through Slurm lists its nodes as `partition/node`.
 fn locked_partitions(context: &Context) -> Result<Vec<String>> {
-    let targets = context.project()?.locked_environment()?.into_iter().flat_map(|locked| locked.targets);
-    Ok(targets.flat_map(|target| target.nodes).filter_map(|node| Some(node.split_once('/')?.0.to_owned())).collect())
+    let mut targets = Vec::new();
+    for context in context.in_each_environment(&context.whole_project()?)? {
+        targets.extend(context.project()?.locked_environment()?.into_iter().flat_map(|locked| locked.targets));
+    }
+    let nodes = targets.into_iter().flat_map(|target| target.nodes);
+    Ok(nodes.filter_map(|node| Some(node.split_once('/')?.0.to_owned())).collect())
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Once};
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Fetcher, Mirrors};
-use crate::model::LockedEnvironment;
+use crate::model::{Arch, LockedEnvironment};
 use crate::prefix::{Installed, Prefix, State};
 use crate::process::Process;
 use crate::project::{Advice, Project};
@@ -16,11 +16,14 @@ use crate::util::text;
 use crate::{disk, slurm};
 
 /// The locations that the user gave. `None` means the default.
+#[derive(Clone)]
 pub struct Places {
     pub project: Option<PathBuf>,
     pub prefix: Option<PathBuf>,
     pub cache_dir: Option<PathBuf>,
     pub catalog: Option<PathBuf>,
+    /// The name of one of the project's environments.
+    pub environment: Option<String>,
 }
 
 /// Where packages come from when the cache lacks them.
@@ -30,10 +33,13 @@ pub struct DownloadOptions {
     pub from: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct Context {
     pub process: Process,
     /// Absolute paths, from flags or variables.
     pub given: Places,
+    /// Set once the project has been found, and narrowed to an environment if it has any.
+    pub(super) selected: Option<Project>,
 }
 
 impl Context {
@@ -53,29 +59,58 @@ impl Context {
             prefix: place(flags.prefix, "--prefix", "CUDAPIN_PREFIX"),
             cache_dir: place(flags.cache_dir, "--cache-dir", "CUDAPIN_CACHE_DIR"),
             catalog: place(flags.catalog, "--catalog", "CUDAPIN_CATALOG"),
+            environment: flags.environment,
         };
-        Self { process, given }
+        Self { process, given, selected: None }
     }
 
     pub(super) fn reporter(&self) -> &dyn Reporter {
         &*self.process.reporter
     }
 
+    /// If the project has named environments, it's narrowed to the one that was selected or named.
     pub(super) fn project(&self) -> Result<Project> {
+        match &self.selected {
+            Some(project) => Ok(project.clone()),
+            None => self.narrow(self.whole_project()?),
+        }
+    }
+
+    /// The project with all its environments.
+    pub(super) fn whole_project(&self) -> Result<Project> {
         Project::find(&self.process, self.given.project.clone())
     }
 
     /// For a command that chooses a release. It names a project that was found above the working folder.
     pub(super) fn announced_project(&self) -> Result<Project> {
         let project = self.project()?;
+        self.announce(&project);
+        Ok(project)
+    }
+
+    pub(super) fn announce(&self, project: &Project) {
         if project.is_found_above {
             self.reporter()
                 .note(format_args!("Using {}, from a folder above this one.", project.lock_path().display()));
         }
-        Ok(project)
     }
 
+    /// For a named environment with two architectures, it's the prefix of this machine's.
     pub(super) fn prefix(&self, project: &Project) -> Prefix {
+        let locked = project.environment_name.as_ref().and_then(|_| project.locked_environment().ok().flatten());
+        self.prefix_for(project, locked.map_or(Arch::HOST, |locked| locked.install_arch()))
+    }
+
+    pub(super) fn prefix_for(&self, project: &Project, arch: Arch) -> Prefix {
+        let outer = self.outer_prefix(project);
+        match &project.environment_name {
+            Some(name) if !outer.is_toolkit() => outer.of_environment(name, arch),
+            _ => outer,
+        }
+    }
+
+    /// The project's one prefix, or the folder that holds those of its environments.
+    pub(super) fn outer_prefix(&self, project: &Project) -> Prefix {
         self.prefix_at(self.given.prefix.clone().unwrap_or_else(|| project.prefix(&self.process)))
     }
 

@@ -9,7 +9,7 @@ use super::lock_check::CheckedLock;
 use crate::catalog::Catalog;
 use crate::disk::Scratch;
 use crate::doctor::{Finding, Inputs, Report, Severity};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::Reading;
 use crate::image::ForeignImage;
 use crate::model::Arch;
@@ -42,8 +42,9 @@ pub struct Outcome {
 }
 
 pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
-    let process = &context.process;
     let mut unreadable = UnreadableFiles::default();
+    let context = &choose_environment(context, &options.subject, &mut unreadable.0)?;
+    let process = &context.process;
     let project = unreadable.check("cudapin.yaml", context.project());
     let lock =
         project.as_ref().and_then(|project| unreadable.check("cudapin.lock", CheckedLock::read(context, project))?);
@@ -76,7 +77,7 @@ pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
 
     let advice = project.as_ref().map(|project| context.advice_with(project, locked.as_ref())).unwrap_or_default();
     let has_target_flags = options.targets.changes_targets();
-    let outside = Project { root: process.cwd.clone(), config: None, is_found_above: false };
+    let outside = Project::new(process.cwd.clone(), None);
     let sources = SettingSources {
         process,
         overrides: &options.targets,
@@ -120,6 +121,24 @@ pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
     report.findings.splice(..0, unreadable.0.into_iter().chain(unsound));
     let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     Ok(Outcome { report, errors })
+}
+
+/// Where no environment can be chosen, that is a finding, and the first is examined.
+fn choose_environment(context: &Context, subject: &Subject, findings: &mut Vec<Finding>) -> Result<Context> {
+    let Ok(whole) = context.whole_project() else { return Ok(context.clone()) };
+    let path = if let Subject::Path(path) = subject { Some(path.as_path()) } else { None };
+    let (context, problem) = context.here_or_first(&whole, path)?;
+    // The other checks report a lock that is missing or can't be read.
+    let is_about_machine =
+        |it: &Error| matches!(it.kind, ErrorKind::NothingFits | ErrorKind::NoDriver | ErrorKind::Usage);
+    if let Some((Error { kind, message, hints, .. }, first)) =
+        problem.filter(is_about_machine).zip(context.environment_name())
+    {
+        let message = format!("{}. The other findings are for {first}.", message.replace("\n  ", " "));
+        let finding = Finding::error("no-environment", whole.lock_name(&context.process), message, hints.join(" "));
+        findings.push(finding.error_if(kind != ErrorKind::Usage));
+    }
+    Ok(context)
 }
 
 fn examine_image(context: &Context, inputs: &Inputs<'_>, path: &Path) -> Result<Report> {

@@ -1,14 +1,19 @@
 //! The prefix's environment, in the format of a shell or another tool.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::Context;
 use super::activation::Activation;
-use crate::activate::{self, Binding, ShellEnvironment};
-use crate::error::{Error, Result};
-use crate::model::{CudaVersion, named_enum};
+use super::environments::needs_flag;
+use crate::activate::{self, Binding, CHOOSER_SUBCOMMAND, Chooser, ShellEnvironment};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Arch, CudaVersion, EnvironmentName, named_enum};
+use crate::project::Project;
+use crate::reporter::Silent;
 use crate::toolkit::KnownRelease;
 
 named_enum!(Format, "format", {
@@ -42,10 +47,87 @@ pub enum Outcome {
 }
 
 pub fn env(context: &Context, format: Format, torch_cuda: Option<TorchCuda>) -> Result<Outcome> {
-    let (process, reporter) = (&context.process, context.reporter());
     if torch_cuda.is_some() && format != Format::Renviron {
         return Err(Error::usage("--torch-cuda is for --format renviron"));
     }
+    let whole = context.whole_project()?;
+    let names = whole.environment_names();
+    if names.len() < 2 || context.named_environment(&whole)?.is_some() {
+        // A shell loads its script here, and a file may be written for other machines.
+        let is_script = matches!(format, Format::Bash | Format::Zsh | Format::Fish | Format::Csh);
+        let context = if is_script { context.on_this_node()? } else { context.with_project(context.narrow(whole)?) };
+        return render(&context, format, torch_cuda);
+    }
+    let chooser = chooser(context, &whole)?;
+    let script = |last_line: &dyn Fn(&EnvironmentName) -> Result<String>| {
+        let here = context.on_this_node()?;
+        match (render(&here, format, None)?, here.environment_name()) {
+            (Outcome::Text(script), Some(name)) => Ok(Outcome::Text(script + &last_line(&name)?)),
+            (outcome, _) => Ok(outcome),
+        }
+    };
+    match format {
+        Format::Bash | Format::Zsh => script(&|name| Ok(chooser.posix(name))),
+        Format::Fish => script(&|name| Ok(chooser.fish(name))),
+        Format::Csh => script(&|name| chooser.csh(name)),
+        Format::Tcl | Format::Lmod => modulefile_for_all(context, &whole, &chooser, format).map(Outcome::Text),
+        Format::Dotenv | Format::Json | Format::Github | Format::Cargo | Format::Cmake | Format::Renviron => {
+            Err(needs_flag(
+                &format!("the {format} format holds fixed values, so it needs -e to name an environment"),
+                &names,
+            ))
+        }
+    }
+}
+
+/// What a [`Chooser`] prints. `loaded` is the shell that asks, with the environment that its script has just loaded.
+pub fn choose_for_script(context: &Context, loaded: Option<(Format, EnvironmentName)>) -> Result<Outcome> {
+    let Some((format, loaded)) = loaded else {
+        return Ok(Outcome::Text(context.on_this_node()?.environment_name().iter().join("")));
+    };
+    // If the choice stands, `env` has just given its warnings.
+    let mut quiet = context.clone();
+    quiet.process.reporter = Arc::new(Silent);
+    if quiet.on_this_node()?.environment_name() == Some(loaded) {
+        return Ok(Outcome::Text(String::new()));
+    }
+    render(&context.on_this_node()?, format, None)
+}
+
+fn chooser(context: &Context, whole: &Project) -> Result<Chooser> {
+    let (cudapin, prefix) = (std::env::current_exe()?, context.outer_prefix(whole));
+    let [cudapin, root, prefix] = [&*cudapin, &whole.root, prefix.path()].map(|path| path.display().to_string());
+    Ok(Chooser([&*cudapin, CHOOSER_SUBCOMMAND, "--project", &root, "--prefix", &prefix].map(str::to_owned).into()))
+}
+
+/// It calls this cudapin, so it serves only machines of this architecture.
+fn modulefile_for_all(context: &Context, whole: &Project, chooser: &Chooser, format: Format) -> Result<String> {
+    let mut activations = Vec::new();
+    for name in whole.environment_names() {
+        let project = whole.environment(&name);
+        if project.locked_environment()?.is_some_and(|locked| locked.install_arch() != Arch::HOST) {
+            context.reporter().note(format_args!("Leaving out {name}: write its modulefile on its own architecture."));
+        } else {
+            activations.push((name, Activation::new(&context.with_project(project), Binding::Following)?));
+        }
+    }
+    let Some((_, first)) = activations.first() else {
+        return Err(Error::new(ErrorKind::WrongMachine, format!("no environment is for {}", Arch::HOST))
+            .hint("Run this on a GPU node."));
+    };
+    let releases = activations.iter().map(|(_, activation)| activation.cuda.to_string()).unique().join(" or ");
+    let description = format!("CUDA {releases}, whichever suits the node, installed by cudapin");
+    let environments = activations.iter().map(|(name, activation)| (name, &activation.environment)).collect_vec();
+    if format == Format::Lmod {
+        return chooser.lua(&environments, &description);
+    }
+    context.reporter().warn_all(activate::tcl_warning(&first.environment));
+    chooser.tcl(&environments, &description)
+}
+
+/// For the one environment that `context` has.
+fn render(context: &Context, format: Format, torch_cuda: Option<TorchCuda>) -> Result<Outcome> {
+    let (process, reporter) = (&context.process, context.reporter());
     let mut activation = Activation::new(context, Binding::Following)?;
     let holds_fixed_values = matches!(format, Format::Dotenv | Format::Json | Format::Github | Format::Renviron);
     if holds_fixed_values && activation.choose_driver(context)?.is_some() {

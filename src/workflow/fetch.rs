@@ -1,5 +1,6 @@
 //! Saving the lock's archives in one folder, for a machine with no network.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -8,8 +9,8 @@ use super::image::ContentOptions;
 use super::image::base::BaseResolver;
 use super::image::contents::Contents;
 use super::image::packed_cuda::imply_consumers;
-use super::pending_lock::PendingLock;
-use super::{Context, DownloadOptions, LockMode, LockSummary, lossy_path};
+use super::pending_lock::{PendingLock, PendingLocks};
+use super::{Context, DownloadOptions, LockMode, LockSummary, PerEnvironment, lossy_path};
 use crate::disk::{self, Lease, Scratch, Volume};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::Fetcher;
@@ -30,7 +31,7 @@ pub struct Options {
 #[derive(Serialize)]
 pub struct Outcome {
     #[serde(flatten)]
-    pub lock: LockSummary,
+    pub lock: PerEnvironment<LockSummary>,
     #[serde(serialize_with = "lossy_path")]
     pub folder: PathBuf,
     #[serde(skip)]
@@ -43,26 +44,34 @@ pub struct Outcome {
     pub base_files: usize,
 }
 
-/// `on_locked` is called before the archives are downloaded.
+/// `on_locked` is called for each environment, before the archives are downloaded.
 pub fn fetch(
     context: &Context,
     options: &Options,
-    on_locked: impl FnOnce(&LockSummary) -> Result<()>,
+    on_locked: impl FnMut(&LockSummary) -> Result<()>,
 ) -> Result<Outcome> {
-    let project = context.announced_project()?;
+    let project = context.whole_project()?;
+    context.announce(&project);
     let fetcher = context.fetcher(&options.downloads)?;
     let folder = context.process.absolute(&options.folder);
     context.clean_up_on_interrupt();
-    let (pending, base_files) = match &options.image {
-        Some(contents) => lock_and_save_base(context, &project, options, contents, &fetcher, &folder)?,
-        None => (PendingLock::update(context, &project, &options.overrides, options.mode)?, 0),
-    };
-    let lock = pending.summary();
-    on_locked(&lock)?;
+    let mut base_files = HashSet::new();
+    let pending = PendingLocks::update_with(context, &project, &options.overrides, options.mode, |context| {
+        let project = context.project()?;
+        let Some(contents) = &options.image else {
+            return PendingLock::update(context, &project, &options.overrides, options.mode);
+        };
+        let (pending, files) = lock_and_save_base(context, &project, options, contents, &fetcher, &folder)?;
+        base_files.extend(files);
+        Ok(pending)
+    })?;
+    let lock = pending.summaries();
+    lock.each().try_for_each(on_locked)?;
 
-    let mut packages: Vec<&Package> = pending.environment().packages.iter().collect();
+    let locks = || pending.each.iter().map(|(_, lock)| lock);
+    let mut packages: Vec<&Package> = locks().flat_map(|lock| &lock.environment().packages).collect();
     if options.image.is_some() {
-        packages.extend(pending.file.image.iter().flat_map(|pin| &pin.packages));
+        packages.extend(locks().flat_map(|lock| &lock.file.image).flat_map(|pin| &pin.packages));
     }
     let packages = distinct_archives(packages)?;
     let missing: Vec<&Package> = packages.iter().copied().filter(|package| !is_saved(package, &folder)).collect();
@@ -73,11 +82,11 @@ pub fn fetch(
     fetcher
         .for_each(&missing, |package, connections| save(context, &fetcher, package, &folder, connections))
         .map_err(|error| error.hint_if(ErrorKind::NoSpace, "Or give another folder to --to."))?;
-    pending.save(&project)?;
-    Ok(Outcome { lock, folder, archives: packages.len(), new_archives: missing.len(), base_files })
+    pending.save()?;
+    Ok(Outcome { lock, folder, archives: packages.len(), new_archives: missing.len(), base_files: base_files.len() })
 }
 
-/// Pins the base for every architecture, and saves a registry base's blobs. Also returns how many blobs there are.
+/// Pins the base for every architecture, and saves a registry base's blobs. Also returns their files' names.
 fn lock_and_save_base(
     context: &Context,
     project: &Project,
@@ -85,7 +94,7 @@ fn lock_and_save_base(
     contents: &ContentOptions,
     fetcher: &Fetcher,
     folder: &Path,
-) -> Result<(PendingLock, usize)> {
+) -> Result<(PendingLock, Vec<String>)> {
     let store = context.store()?;
     let scratch = Scratch::folder_in(folder)?;
     let on_disk = project.read_lock()?;
@@ -97,7 +106,7 @@ fn lock_and_save_base(
     imply_consumers(&mut overrides, &contents.to_pack, project, on_disk.as_ref(), &context.process);
     let mut pending = resolver.update_lock(project, on_disk, &overrides)?;
     let _claim = store.claim(&pending.environment().packages);
-    let mut count = 0;
+    let mut files = Vec::new();
     for arch in pending.environment().architectures() {
         // What is packed is built for one architecture.
         let is_for_packed = arch == overrides.arch.unwrap_or_else(|| pending.environment().install_arch());
@@ -112,12 +121,12 @@ fn lock_and_save_base(
                 copy_into_place(&registry.get(blob, is_manifest)?, &destination)?;
             }
         }
-        count += blobs.len();
+        files.extend(blobs.iter().map(|blob| blob.file_name()));
     }
     if let BaseSpec::Local(path) = &contents.base {
         context.reporter().note(format_args!("The base {} is a local one, so copy it over yourself.", path.display()));
     }
-    Ok((pending, count))
+    Ok((pending, files))
 }
 
 /// One package for each archive. The folder is flat, so two different archives can't share a name.

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::activation::Activation;
+use super::choice::check_no_ties;
 use super::{Context, lossy_path};
 use crate::activate::Binding;
 use crate::error::{Error, ErrorKind, Result};
@@ -38,9 +39,17 @@ pub struct Outcome {
 }
 
 pub fn register(context: &Context, options: &Options) -> Result<Outcome> {
-    let project = context.project()?;
-    let cuda = Activation::new(context, Binding::Following)?.cuda;
-    let project_name = project.root.file_name().unwrap_or_default().to_string_lossy();
+    let project = context.whole_project()?;
+    let environment = context.named_environment(&project)?;
+    let chooses = environment.is_none() && project.environment_names().len() > 1;
+    if chooses {
+        check_no_ties(&project)?;
+    }
+    let here = context.here_or_first(&project, None)?.0;
+    let cuda = Activation::new(&here, Binding::Following)?.cuda;
+    let cuda = if chooses { "for the node".to_owned() } else { cuda.series_name() };
+    let folder_name = project.root.file_name().unwrap_or_default().to_string_lossy();
+    let project_name = [&*folder_name].into_iter().chain(environment.iter().map(|name| name.as_str())).join(" ");
     let name = options.name.clone().unwrap_or_else(|| {
         format!("cudapin-{}", project_name.to_lowercase().replace(|c| !jupyter::is_name_character(c), "-"))
     });
@@ -51,12 +60,12 @@ pub fn register(context: &Context, options: &Options) -> Result<Outcome> {
     };
 
     // It starts through `cudapin run`, so that the environment is worked out each time, on the node that runs it.
-    let (cudapin, prefix) = (std::env::current_exe()?, context.prefix(&project));
+    let (cudapin, prefix) = (std::env::current_exe()?, context.outer_prefix(&project));
     let root = utf8(&project.root)?;
-    let launcher = [utf8(&cudapin)?, "run", "--project", root, "--prefix", utf8(prefix.path())?, "--"];
-    kernel.argv.splice(..0, launcher.map(str::to_owned));
-    kernel.display_name =
-        options.display_name.clone().or(Some(format!("{project_name} (CUDA {})", cuda.series_name())));
+    let launcher = [utf8(&cudapin)?, "run", "--project", root, "--prefix", utf8(prefix.path())?];
+    let flags = environment.iter().flat_map(|name| ["-e", name.as_str()]).chain(["--"]);
+    kernel.argv.splice(..0, launcher.into_iter().chain(flags).map(str::to_owned));
+    kernel.display_name = options.display_name.clone().or(Some(format!("{project_name} (CUDA {cuda})")));
     kernel.set_project(root);
 
     if file.exists() && KernelSpec::read(&file).is_none_or(|existing| existing.project() != Some(root)) {

@@ -19,7 +19,7 @@ pub struct Outcome {
     pub driver_checked: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct ReleaseFit {
     pub cuda: ReleaseVersion,
     /// Bytes to download. `None` when no source has the packages.
@@ -32,6 +32,10 @@ pub struct ReleaseFit {
 }
 
 pub fn list(context: &Context, overrides: &Overrides) -> Result<Outcome> {
+    let whole = context.whole_project()?;
+    // Flags that describe a machine ask about that one, with the settings that all environments share.
+    let asks_about_flags = overrides.changes_targets() && context.named_environment(&whole)?.is_none();
+    let context = &context.with_project(if asks_about_flags { whole } else { context.narrow(whole)? });
     let project = context.announced_project()?;
     let locked = project.locked_environment()?;
     let settings = SettingSources {

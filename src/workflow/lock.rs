@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::list::{self, ReleaseFit};
-use super::pending_lock::PendingLock;
-use super::{Context, LockMode, LockSummary};
+use super::pending_lock::PendingLocks;
+use super::{Context, LockMode, LockSummary, PerEnvironment};
+use crate::catalog::Catalog;
 use crate::error::Result;
+use crate::model::LockedEnvironment;
 use crate::project::Overrides;
 use crate::resolve;
 
@@ -19,7 +21,7 @@ pub struct Options {
     pub dry_run: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Outcome {
     #[serde(flatten)]
     pub lock: LockSummary,
@@ -29,23 +31,32 @@ pub struct Outcome {
     pub path: PathBuf,
 }
 
-pub fn lock(context: &Context, options: &Options) -> Result<Outcome> {
-    let project = context.announced_project()?;
-    let pending = PendingLock::update(context, &project, &options.overrides, options.mode)?;
+pub fn lock(context: &Context, options: &Options) -> Result<PerEnvironment<Outcome>> {
+    let project = context.whole_project()?;
+    context.announce(&project);
+    let pending = PendingLocks::update(context, &project, &options.overrides, options.mode)?;
     if !options.dry_run {
-        pending.save(&project)?;
+        pending.save()?;
     }
-    let mut outcome = Outcome { lock: pending.summary(), releases: None, path: project.lock_path() };
-    if options.explain {
-        let catalog = context.catalog()?;
-        let locked = pending.environment();
-        // An unchanged lock's reason is only "as locked", so the resolver is asked for the real one.
-        if let Ok(resolution) = resolve::resolve(&catalog, &locked.request, &locked.targets, Some(locked.cuda))
-            && resolution.cuda == locked.cuda
-        {
-            outcome.lock.reason = resolution.reason;
+    let catalog = options.explain.then(|| context.catalog()).transpose()?;
+    let outcomes = pending.each.iter().map(|(context, pending)| {
+        let mut outcome = Outcome { lock: pending.summary(), releases: None, path: project.lock_path() };
+        if let Some(catalog) = &catalog {
+            explain(&mut outcome, pending.environment(), catalog);
         }
-        outcome.releases = Some(list::assess_releases(&catalog, &locked.request, &locked.targets, Some(locked.cuda)));
+        (context.environment_name(), outcome)
+    });
+    let mut outcomes = PerEnvironment::new(outcomes.collect());
+    outcomes.main.lock.changed = pending.changed();
+    Ok(outcomes)
+}
+
+fn explain(outcome: &mut Outcome, locked: &LockedEnvironment, catalog: &Catalog) {
+    // An unchanged lock's reason is only "as locked", so the resolver is asked for the real one.
+    if let Ok(resolution) = resolve::resolve(catalog, &locked.request, &locked.targets, Some(locked.cuda))
+        && resolution.cuda == locked.cuda
+    {
+        outcome.lock.reason = resolution.reason;
     }
-    Ok(outcome)
+    outcome.releases = Some(list::assess_releases(catalog, &locked.request, &locked.targets, Some(locked.cuda)));
 }

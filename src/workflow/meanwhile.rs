@@ -10,7 +10,7 @@ use crate::prefix::Prefix;
 use crate::project::{EditedConfig, Project};
 use crate::util::{text, yaml};
 
-fn changed(path: &Path) -> Error {
+pub fn changed(path: &Path) -> Error {
     let message = format!("{} was changed while this command ran, and that change was kept", path.display());
     Error::new(ErrorKind::ChangedMeanwhile, message).hint("Run the command again.")
 }
@@ -30,7 +30,7 @@ pub fn check_config(config: &EditedConfig) -> Result<()> {
 /// For an install that doesn't write the lock: fails if the lock has come to name other packages.
 pub fn check_locked_packages(project: &Project, installing: &PackageSet) -> Result<()> {
     match project.locked_environment()? {
-        Some(now) if !now.install_set().is_same(installing) => Err(changed(&project.lock_path())),
+        Some(now) if !now.set_for(installing).is_same(installing) => Err(changed(&project.lock_path())),
         _ => Ok(()),
     }
 }

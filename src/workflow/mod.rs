@@ -12,10 +12,12 @@ mod activation;
 pub mod add_remove;
 pub mod cache;
 pub mod catalog;
+mod choice;
 mod cluster;
 mod context;
 pub mod doctor;
 pub mod env;
+mod environments;
 pub mod fetch;
 pub mod image;
 pub mod init;
@@ -41,6 +43,7 @@ pub mod verify;
 use std::path::Path;
 
 pub use context::{Context, DownloadOptions, Places};
+pub use environments::PerEnvironment;
 pub use pending_lock::{LockMode, LockSummary};
 
 /// serde refuses a path that isn't UTF-8, and that must not fail a command whose work is done.

@@ -1,5 +1,6 @@
 //! The newest build of a Python framework that runs on every target.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::Context;
@@ -59,16 +60,27 @@ impl From<Choice> for ChosenBuild {
     }
 }
 
+/// Those of every environment, unless `-e` names one.
+fn targets(context: &Context, overrides: &Overrides) -> Result<Vec<Target>> {
+    let whole = context.whole_project()?;
+    context.announce(&whole);
+    let mut targets = Vec::new();
+    for context in context.in_each_environment(&whole)? {
+        let (process, project) = (&context.process, &context.project()?);
+        let locked = project.locked_environment()?;
+        let settings = SettingSources { process, overrides, project, locked: locked.as_ref(), upgrade: false };
+        targets.extend(settings.target_list()?);
+    }
+    Ok(targets.into_iter().unique().collect())
+}
+
 pub fn pick(context: &Context, Options { spec, python, overrides }: &Options) -> Result<Outcome> {
     let process = &context.process;
     let found = match python {
         Some(value) => Some(FoundPython::named(process, value)?),
         None => FoundPython::active(process),
     };
-    let project = context.announced_project()?;
-    let locked = project.locked_environment()?;
-    let settings = SettingSources { process, overrides, project: &project, locked: locked.as_ref(), upgrade: false };
-    let targets = settings.target_list()?;
+    let targets = targets(context, overrides)?;
     let python = found.as_ref().map(|found| found.version);
     let mut picked = pick::pick(Query { spec, cuda: overrides.cuda.as_ref(), python, targets: &targets })?;
     picked.notes.extend(picked.own_index.as_ref().and_then(Choice::own_index_advice));

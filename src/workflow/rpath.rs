@@ -120,6 +120,7 @@ pub fn set_rpath(
     options: &Options,
     mut on_edited: impl FnMut(&Edit) -> Result<()>,
 ) -> Result<Outcome> {
+    let context = &context.in_one_environment()?;
     let process = &context.process;
     let project = context.project()?;
     let prefix = context.prefix(&project);

@@ -8,6 +8,7 @@ use crate::model::Arch;
 
 /// A CycloneDX document, with the same bytes as the copy that goes into an image with nothing packed.
 pub fn sbom(context: &Context, arch: Option<Arch>) -> Result<String> {
+    let context = &context.in_one_environment()?;
     let project = context.project()?;
     let saved = project.read_lock()?.ok_or_else(|| project.no_lock(&context.process))?;
     CheckedLock::new(context, &project, &saved, false).warn_if_unsound(context);

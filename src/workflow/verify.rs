@@ -1,14 +1,16 @@
 //! Checking every installed file against its hash, and repairing what differs.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::context::{not_installed, require_installed};
 use super::lock_check::CheckedLock;
-use super::{Context, DownloadOptions, lossy_path, meanwhile};
+use super::{Context, DownloadOptions, PerEnvironment, lossy_path, meanwhile};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{PackageSet, ReleaseVersion};
+use crate::model::{Arch, PackageSet, ReleaseVersion};
 use crate::prefix::{Finding, Installer, Prefix, State};
 use crate::store::{CheckDepth, Fault};
 use crate::util::text;
@@ -19,7 +21,7 @@ pub struct Options {
     pub site_caches: Vec<PathBuf>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Outcome {
     #[serde(serialize_with = "lossy_path")]
     pub prefix: PathBuf,
@@ -27,22 +29,71 @@ pub struct Outcome {
     /// What was wrong before any repair.
     pub findings: Vec<Finding>,
     pub repaired: bool,
+    /// For a named environment with targets of another architecture too.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub other_prefixes: BTreeMap<Arch, Outcome>,
     #[serde(skip)]
     pub failure: Option<Error>,
 }
 
-/// `on_findings` is called before any repair, if something is wrong.
+impl Outcome {
+    /// This prefix's outcome, then those of the other architectures.
+    pub fn each_prefix(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.other_prefixes.values())
+    }
+}
+
+/// `on_findings` is called for each prefix in which something is wrong, before any repair.
 pub fn verify(
     context: &Context,
     options: &Options,
-    on_findings: impl FnOnce(&[Finding]) -> Result<()>,
+    mut on_findings: impl FnMut(&[Finding]) -> Result<()>,
+) -> Result<PerEnvironment<Outcome>> {
+    let mut outcomes = Vec::new();
+    for context in context.in_each_environment(&context.whole_project()?)? {
+        let project = context.project()?;
+        let lock = CheckedLock::read(&context, &project)?;
+        let locked = lock.as_ref().map(|lock| &lock.environment);
+        let mut verify_for = |arch| {
+            let prefix = context.prefix_for(&project, arch);
+            let mut on_findings = |findings: &[Finding]| {
+                let in_prefix = |finding: &Finding| Finding {
+                    path: context.process.show(&prefix.path().join(&finding.path)),
+                    problem: finding.problem,
+                };
+                // Where there are several prefixes, a path must say which one it's in.
+                match project.environment_name {
+                    Some(_) => on_findings(&findings.iter().map(in_prefix).collect_vec()),
+                    None => on_findings(findings),
+                }
+            };
+            verify_prefix(&context, options, lock.as_ref(), (&prefix, arch), &mut on_findings)
+        };
+        let mut outcome = verify_for(locked.map_or(Arch::HOST, |locked| locked.install_arch()))?;
+        for arch in locked.iter().flat_map(|locked| locked.other_prefix_architectures()) {
+            outcome.other_prefixes.insert(arch, verify_for(arch)?);
+        }
+        outcomes.push((context.environment_name(), outcome));
+    }
+    Ok(PerEnvironment::with_main(outcomes, |outcome| outcome.each_prefix().any(|it| !it.findings.is_empty())))
+}
+
+fn verify_prefix(
+    context: &Context,
+    options: &Options,
+    lock: Option<&CheckedLock>,
+    (prefix, arch): (&Prefix, Arch),
+    on_findings: &mut dyn FnMut(&[Finding]) -> Result<()>,
 ) -> Result<Outcome> {
-    let project = context.project()?;
-    let prefix = context.prefix(&project);
-    let lock = CheckedLock::read(context, &project)?;
-    let (package_set, findings) = examine(context, lock.as_ref(), &prefix, options.repair)?;
-    let mut outcome =
-        Outcome { prefix: prefix.path().to_owned(), cuda: package_set.cuda, findings, repaired: false, failure: None };
+    let (package_set, findings) = examine(context, lock, (prefix, arch), options.repair)?;
+    let mut outcome = Outcome {
+        prefix: prefix.path().to_owned(),
+        cuda: package_set.cuda,
+        findings,
+        repaired: false,
+        other_prefixes: BTreeMap::new(),
+        failure: None,
+    };
     // A prefix that was installed from an unsound lock matches its own manifest, and is still wrong.
     outcome.failure = lock.and_then(|lock| lock.require_sound().err());
     if outcome.findings.is_empty() {
@@ -55,7 +106,7 @@ pub fn verify(
         Error::new(ErrorKind::PrefixDamaged, message)
     };
     if options.repair {
-        match repair(context, options, &prefix, &package_set, &outcome.findings)?.len() {
+        match repair(context, options, prefix, &package_set, &outcome.findings)?.len() {
             0 => outcome.repaired = true,
             left => {
                 outcome.failure = Some(
@@ -75,7 +126,7 @@ pub fn verify(
 fn examine(
     context: &Context,
     lock: Option<&CheckedLock>,
-    prefix: &Prefix,
+    (prefix, arch): (&Prefix, Arch),
     repair: bool,
 ) -> Result<(PackageSet, Vec<Finding>)> {
     if let Some(installed) = prefix.installed()? {
@@ -95,7 +146,7 @@ fn examine(
         Some(lock) if can_use_lock => {
             lock.require_sound()?;
             let finding = Finding { path: "current/manifest.json".to_owned(), problem: Fault::Missing };
-            Ok((lock.environment.install_set(), vec![finding]))
+            Ok((lock.environment.package_set(arch), vec![finding]))
         }
         _ => Err(not_installed(&context.process, prefix)),
     }

@@ -209,6 +209,7 @@ fn the_schema_has_the_programs_own_keys_and_names() {
     for (yaml, place) in [
         ("zzz: 1", "/properties"),
         ("image: {zzz: 1}", "/properties/image/properties"),
+        ("environments: {a: {zzz: 1}}", "/definitions/environment/properties"),
         ("targets: [{zzz: 1}]", "/definitions/target/properties"),
         ("targets: [{gpus: [{zzz: 1}]}]", "/definitions/gpu/properties"),
         ("targets: [{status: zzz}]", "/definitions/target/properties/status/enum"),

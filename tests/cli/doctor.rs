@@ -29,6 +29,15 @@ fn doctor(world: &World, arguments: &str, expected: &str) -> Ran {
     ran
 }
 
+#[test]
+fn the_environment_for_this_machine_is_the_one_examined() {
+    let mut world = crate::environments::installed();
+    world.add_driver();
+    doctor(&world, "", "").never("environments/old");
+    world.set("DOUBLE_DRIVER", "470.256.02").set("DOUBLE_CUDA", "11040");
+    doctor(&world, "", "error:no-environment error:prefix-unfit");
+}
+
 /// Puts these folders of the project on the library path, before the driver.
 pub fn search(world: &mut World, folders: &[&str]) {
     let folders =

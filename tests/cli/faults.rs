@@ -27,7 +27,7 @@ fn check_and_retry(world: &World, allowed: &[&str], retry: &str) {
 }
 
 /// Runs `step` with 1, 2, 3... on two threads, until it says that the command ran to its end.
-fn at_each_step(step: impl Fn(usize) -> bool + Sync) {
+pub fn at_each_step(step: impl Fn(usize) -> bool + Sync) {
     let last = |first: usize| (first..).step_by(2).find(|number| step(*number)).unwrap();
     let steps = std::thread::scope(|scope| {
         let odd = scope.spawn(|| last(1));

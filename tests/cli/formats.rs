@@ -69,6 +69,24 @@ fn a_project_of_format_2() {
 }
 
 #[test]
+fn a_project_of_format_2_with_environments() {
+    let world = World::bare();
+    for name in ["cudapin.yaml", "cudapin.lock"] {
+        world.write(name, fixture(&format!("format-2/environments/{name}")));
+    }
+    world.write("empty.json", r#"{"version": 1, "releases": []}"#);
+    let lock = world.run("lock --check --json --catalog empty.json").ok().json();
+    assert_eq!(["volta", "blackwell"].map(|name| lock["environments"][name]["cuda"].clone()), ["12.9.2", "13.0.2"]);
+    world.run("sbom -e blackwell --arch aarch64").ok().prints("curand");
+
+    // A third environment makes cudapin write the file again.
+    let third = "  hopper: {targets: [{driver: 550, gpus: [h100]}]}\n";
+    world.write("cudapin.yaml", world.read("cudapin.yaml") + third);
+    world.run("lock").ok().prints("Wrote");
+    assert!(world.read("cudapin.lock").as_bytes().starts_with(&fixture("format-2/environments/cudapin.lock")));
+}
+
+#[test]
 fn the_format_follows_the_locks_contents() {
     let world = World::bare();
     world.linked_to("app", &["libnppc.so.12"], &[]);

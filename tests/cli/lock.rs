@@ -77,7 +77,7 @@ fn one_lock_serves_every_target() {
         ["sm_60", "6.0"].iter().any(|gpu| world.read("cudapin.lock").contains(gpu))
             && world.read("cudapin.lock").contains("'9.0'")
     );
-    lock("--driver 580 --gpu k80 --gpu b200").exits(1).says("separate projects");
+    lock("--driver 580 --gpu k80 --gpu b200").exits(1).says("init --split");
 }
 
 #[test]

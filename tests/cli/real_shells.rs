@@ -11,7 +11,7 @@ const SHOW: &str = "printenv CUDA_HOME; printenv LD_LIBRARY_PATH";
 const LMOD: &str = "module() { eval \"$(/usr/share/lmod/lmod/libexec/lmod bash \"$@\")\"; }";
 
 /// For each tool: its shell, the format, where the file goes, and the commands that load and unload it.
-fn tools() -> Vec<[String; 5]> {
+pub fn tools() -> Vec<[String; 5]> {
     let modules = programs("environment-modules")
         .join("usr/lib")
         .join(format!("{}-linux-gnu/modulecmd.tcl", std::env::consts::ARCH));
@@ -30,7 +30,7 @@ fn tools() -> Vec<[String; 5]> {
     tools.map(|tool| tool.map(str::to_owned)).into()
 }
 
-fn in_shell(world: &World, [shell, format, file, ..]: &[String; 5], script: &str) -> Command {
+pub fn in_shell(world: &World, [shell, format, file, ..]: &[String; 5], script: &str) -> Command {
     let _ = std::fs::remove_dir_all(world.path("modules"));
     world.write(file, &world.run(&format!("env --format {format}")).ok().stdout);
     let mut command = world.program(format!("/usr/bin/{shell}"));

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use crate::real::Daemon;
@@ -86,14 +87,18 @@ const NODES: [[&str; 4]; 6] = [
     ["k1", "ancient", "k80", "DOUBLE_DRIVER=470.256.02 DOUBLE_CUDA=11040 DOUBLE_GPUS=K80:37"],
 ];
 
-/// In a network namespace of this thread's own, since Slurm listens on every address.
 pub fn cluster() -> (World, Vec<Daemon>) {
+    cluster_of(&NODES, World::with_gpu)
+}
+
+/// In a network namespace of this thread's own, since Slurm listens on every address. The world is made inside it.
+pub fn cluster_of(nodes: &[[&str; 4]], make_world: impl FnOnce() -> World) -> (World, Vec<Daemon>) {
     // SAFETY: only the network namespace is unshared, which no other thread depends on.
     unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }.unwrap();
     for line in ["link set lo up", "address add 127.0.0.2/8 dev lo"] {
         Command::new("ip").args(line.split(' ')).ran().ok();
     }
-    let mut world = World::with_gpu();
+    let mut world = make_world();
     let here = world.outside("").display().to_string();
     let mut settings = format!(
         "ClusterName=test\nSlurmctldHost=localhost(127.0.0.1)\nSlurmUser=root\nAuthInfo=socket={here}munge.socket\n\
@@ -103,7 +108,7 @@ pub fn cluster() -> (World, Vec<Daemon>) {
          SlurmdLogFile={here}%n.log\nTaskProlog={here}bin/prolog\nMailProg=/bin/true\nSchedulerParameters=sched_interval=1\n"
     );
     let (mut gres, mut prolog) = (String::new(), String::new());
-    for (index, [node, _, gpu, variables]) in NODES.iter().enumerate() {
+    for (index, [node, _, gpu, variables]) in nodes.iter().enumerate() {
         settings += &format!(
             "NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={} CPUs=1 RealMemory=8000 Gres=gpu:{gpu}:1\n",
             7001 + index
@@ -111,8 +116,8 @@ pub fn cluster() -> (World, Vec<Daemon>) {
         gres += &format!("NodeName={node} Name=gpu Type={gpu} File=/dev/zero\n");
         prolog += &format!("{node}) for v in {variables}; do echo export $v; done ;;\n");
     }
-    for partition in ["new", "old", "sick", "shut", "ancient"] {
-        let nodes: Vec<_> = NODES.iter().filter(|node| node[1] == partition).map(|node| node[0]).collect();
+    for partition in nodes.iter().map(|node| node[1]).collect::<BTreeSet<_>>() {
+        let nodes: Vec<_> = nodes.iter().filter(|node| node[1] == partition).map(|node| node[0]).collect();
         settings += &format!(
             "PartitionName={partition} Nodes={} State={}\n",
             nodes.join(","),
@@ -135,8 +140,8 @@ pub fn cluster() -> (World, Vec<Daemon>) {
     let mut daemons = vec![Daemon::spawn(daemon("munged").args(["--foreground", "--force"]).args(files))];
     wait_until(|| world.outside("munge.socket").exists());
     daemons.push(Daemon::start(daemon("slurmctld").arg("-D"), 6817));
-    daemons.extend(NODES.iter().map(|node| Daemon::spawn(daemon("slurmd").args(["-D", "-N", node[0]]))));
-    wait_until(|| world.program("sinfo").args(["-h", "-N", "-o", "%T"]).ran().stdout == "idle\n".repeat(NODES.len()));
+    daemons.extend(nodes.iter().map(|node| Daemon::spawn(daemon("slurmd").args(["-D", "-N", node[0]]))));
+    wait_until(|| world.program("sinfo").args(["-h", "-N", "-o", "%T"]).ran().stdout == "idle\n".repeat(nodes.len()));
     (world, daemons)
 }
 

@@ -39,5 +39,6 @@ snapshots! {
     activating: run, env, env_for_builds, env_forward, rpath, kernel, no_prefix;
     diagnosing: probe, test, test_failures, slurm, doctor_machine, doctor_prefix, doctor_program, doctor_process;
     picking: pick, pick_errors;
+    environments: environments;
     imaging: image, image_json, image_bases, image_errors;
 }

@@ -3,7 +3,7 @@
 use super::Advice;
 use crate::host;
 use crate::model::{Arch, PackageSet};
-use crate::project::{CONFIG_FILE, LOCK_FILE, exists};
+use crate::project::{LOCK_FILE, exists};
 use crate::util::text;
 
 impl Advice {
@@ -14,7 +14,8 @@ impl Advice {
             let name = self.unused_target_file();
             let path = self.quoted_path(&name);
             format!(
-                "To lock for this machine too, run `cudapin probe -o {path}`, add `{name}` to `targets` in {CONFIG_FILE}, and run `{install}`"
+                "To lock for this machine too, run `cudapin probe -o {path}`, add `{name}` to `targets` in {}, and run `{install}`",
+                self.config_place
             )
         } else if exists(&self.root.join(LOCK_FILE)) {
             let lock = self.quoted_path(LOCK_FILE);
@@ -36,7 +37,8 @@ impl Advice {
         let (install, glibc) = (self.process.advise("install"), host::glibc());
         if self.config_has_targets {
             format!(
-                "To lock for this glibc too, add `{{glibc: \"{glibc}\"}}` to `targets` in {CONFIG_FILE}, and run `{install}`"
+                "To lock for this glibc too, add `{{glibc: \"{glibc}\"}}` to `targets` in {}, and run `{install}`",
+                self.config_place
             )
         } else {
             format!("To lock for this glibc too, run `{install} --glibc {glibc}`")

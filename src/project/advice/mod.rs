@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::{CONFIG_FILE, Project};
+use super::Project;
 use crate::catalog::preset;
 use crate::inspect;
 use crate::model::{Component, ComponentSpec, Consumer, LockedEnvironment, format_1};
@@ -23,6 +23,8 @@ pub struct Advice {
     process: Process,
     root: PathBuf,
     has_config: bool,
+    /// `cudapin.yaml`, or one of its environments.
+    config_place: String,
     config_has_targets: bool,
     /// The components that a flag added to what `cudapin.yaml` asks for. The next install drops them.
     added_by_flag: Vec<ComponentSpec>,
@@ -47,6 +49,7 @@ impl Project {
             process: process.clone(),
             root: self.root.clone(),
             has_config: self.config.is_some(),
+            config_place: self.config_place(),
             ..Advice::default()
         };
         if let Some(config) = &self.config {
@@ -110,7 +113,7 @@ impl Advice {
                 if is_inside { Path::new(&name) } else { program.strip_prefix(&self.root).unwrap_or(program) };
             let values = others.map(|other| other.value.clone()).chain([from_project.display().to_string()]);
             let values = values.unique().map(|value| yaml_item(&value)).join(", ");
-            return format!("Set `for: [{values}]` in {CONFIG_FILE} and run `{command}`");
+            return format!("Set `for: [{values}]` in {} and run `{command}`", self.config_place);
         }
         let values = others.map(|other| self.as_typed(&other.value)).chain([self.path_as_typed(program)]);
         let flags = values.map(|value| format!(" --for {}", text::shell_word(&value))).join("");
@@ -136,7 +139,7 @@ impl Advice {
     pub fn set(&self, key: &str, value: &str) -> String {
         let install = self.process.advise("install");
         if self.has_config {
-            format!("Set `{key}: {}` in {CONFIG_FILE} and run `{install}`", yaml_item(value))
+            format!("Set `{key}: {}` in {} and run `{install}`", yaml_item(value), self.config_place)
         } else {
             format!("Run `{install} --{key} {}`", text::shell_word(value))
         }

@@ -1,4 +1,4 @@
-//! Where one top-level key and its list's items are in a YAML text. The text is ASCII, so positions are byte offsets.
+//! Where one key and its list's items are in a YAML text. The text is ASCII, so positions are byte offsets.
 
 use std::ops::Range;
 
@@ -10,10 +10,13 @@ use crate::util::text;
 pub struct Layout {
     /// `None` if the key is absent.
     pub entry: Option<Entry>,
-    /// Where each top-level key starts.
+    /// Where each key of the mapping starts.
     pub key_starts: Vec<usize>,
-    /// Where the whole document's `{` is, if it's written in braces.
-    pub root_brace: Option<usize>,
+    /// Where the mapping's `{` is, if it's written in braces.
+    pub brace: Option<usize>,
+    pub is_nested: bool,
+    /// After the colon of the key that should hold the mapping, if nothing follows that.
+    pub empty_scope: Option<usize>,
     /// The end of the text, or the start of a closing `...` line.
     pub end: usize,
 }
@@ -47,30 +50,61 @@ pub struct Scalar {
 type Events<'a> = [(Event<'a>, Span)];
 
 impl Layout {
-    pub fn of(text: &str, key: &str) -> Result<Self, Uneditable> {
+    /// `scope` is the keys that lead to the mapping that holds `key`.
+    pub fn of(text: &str, scope: &[String], key: &str) -> Result<Self, Uneditable> {
         let events: Vec<_> = Parser::new_from_str(text).collect::<Result<_, _>>().map_err(|_| Uneditable)?;
         let end = ["\n...", "\r..."].iter().find_map(|marker| text.find(marker)).map_or(text.len(), |at| at + 1);
-        let mut layout = Self { entry: None, key_starts: Vec::new(), root_brace: None, end };
+        let mut layout = Self {
+            entry: None,
+            key_starts: Vec::new(),
+            brace: None,
+            is_nested: !scope.is_empty(),
+            empty_scope: None,
+            end,
+        };
         let Some(root) = events.iter().position(|(event, _)| matches!(event, Event::MappingStart(..))) else {
             return Ok(layout);
         };
-        layout.root_brace = Some(events[root].1.start.index()).filter(|start| text[*start..].starts_with('{'));
-        let mut rest = &events[root + 1..];
-        while let [(event @ Event::Scalar(name, ..), span), after_key @ ..] = rest {
-            let (value, after_value) = after_key.split_at(node_length(after_key));
-            layout.key_starts.push(span.start.index());
+        let mut mapping = &events[root..];
+        for (depth, step) in scope.iter().enumerate() {
+            let is_step = |name: &str| if depth == 0 { name.eq_ignore_ascii_case(step) } else { name == step };
+            let (_, key, value) = entries(mapping).find(|(name, ..)| is_step(name)).ok_or(Uneditable)?;
+            if let [(Event::MappingStart(NO_ANCHOR, None), _), ..] = value {
+                mapping = value;
+                continue;
+            }
+            let after_colon = after_colon(text, key)?;
+            if depth + 1 < scope.len() || !matches!(Value::new(text, after_colon, value)?, Value::Null(None)) {
+                return Err(Uneditable);
+            }
+            return Ok(Self { empty_scope: Some(after_colon), ..layout });
+        }
+        layout.brace = Some(mapping[0].1.start.index()).filter(|start| text[*start..].starts_with('{'));
+        for (name, key_event, value) in entries(mapping) {
+            layout.key_starts.push(key_event.1.start.index());
             if name.eq_ignore_ascii_case(key) {
-                let colon = skip_comments(text, Scalar::new(text, event, span)?.span.end);
-                if !text[colon..].starts_with(':') {
-                    return Err(Uneditable);
-                }
-                let after_colon = colon + 1;
+                let after_colon = after_colon(text, key_event)?;
                 layout.entry = Some(Entry { after_colon, value: Value::new(text, after_colon, value)? });
             }
-            rest = after_value;
         }
         Ok(layout)
     }
+}
+
+/// Each key of the mapping that starts `events`: its name, its own event, and the events of its value.
+fn entries<'a, 'b>(events: &'a Events<'b>) -> impl Iterator<Item = (&'a str, &'a (Event<'b>, Span), &'a Events<'b>)> {
+    let mut rest = &events[1..];
+    std::iter::from_fn(move || {
+        let [key @ (Event::Scalar(name, ..), _), after_key @ ..] = rest else { return None };
+        let (value, after_value) = after_key.split_at(node_length(after_key));
+        rest = after_value;
+        Some((&**name, key, value))
+    })
+}
+
+fn after_colon(text: &str, (key, span): &(Event<'_>, Span)) -> Result<usize, Uneditable> {
+    let colon = skip_comments(text, Scalar::new(text, key, span)?.span.end);
+    if text[colon..].starts_with(':') { Ok(colon + 1) } else { Err(Uneditable) }
 }
 
 /// How many events the first node takes.

@@ -1,4 +1,4 @@
-//! Changing a top-level list in a YAML file that a person wrote. Everything else stays, byte for byte: comments, line
+//! Changing a list in a YAML file that a person wrote. Everything else stays, byte for byte: comments, line
 //! ends, indentation and the encoding.
 
 mod buffer;
@@ -19,22 +19,52 @@ use layout::{Entry, Layout, Scalar, Value};
 pub struct Uneditable;
 
 /// Keys match in any letter case. A list may be in brackets, in lines with dashes, or one comma-separated value.
-pub struct Editor(Buffer);
+pub struct Editor {
+    buffer: Buffer,
+    /// The keys that lead to the mapping whose lists are edited. Empty for the top level.
+    scope: Vec<String>,
+}
 
 /// A part of the text, and what replaces it.
 type Splice = (Range<usize>, String);
 
 impl Editor {
     pub fn new(bytes: &[u8]) -> Self {
-        Self(Buffer::new(bytes))
+        Self { buffer: Buffer::new(bytes), scope: Vec::new() }
+    }
+
+    /// Edits the mapping under these keys, which match exactly except for the first.
+    pub fn within(self, scope: &[&str]) -> Self {
+        Self { scope: scope.iter().map(|key| (*key).to_owned()).collect(), ..self }
+    }
+
+    /// Adds the key with these items, unless it has a list already.
+    pub fn set_if_absent(&mut self, key: &str, items: &[String]) -> Result<(), Uneditable> {
+        let text = self.buffer.ascii();
+        let layout = Layout::of(&text, &self.scope, key)?;
+        let bracketed = format!("[{}]", items.iter().map(|item| quoted(item, "")).join(", "));
+        self.apply(match layout.entry.as_ref().map(|entry| (entry.after_colon, &entry.value)) {
+            None => vec![new_entry(&text, &layout, key, &bracketed)],
+            Some((after_colon, Value::Null(None))) => vec![insert(after_colon, format!(" {bracketed}"))],
+            Some((_, Value::Null(Some(word)))) => vec![(word.clone(), bracketed)],
+            Some(_) => Vec::new(),
+        });
+        Ok(())
+    }
+
+    /// Adds a blank line and these lines at the end, with the file's own line ends.
+    pub fn append(&mut self, lines: &str) {
+        let text = self.buffer.ascii();
+        let gap = if text.ends_with(['\n', '\r']) { "\n" } else { "\n\n" };
+        self.apply(vec![insert(text.len(), format!("{gap}{lines}").replace('\n', newline(&text)))]);
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.0.to_bytes()
+        self.buffer.to_bytes()
     }
 
     pub fn items(&self, key: &str) -> Result<Vec<String>, Uneditable> {
-        Ok(match Layout::of(&self.0.ascii(), key)?.entry.map(|entry| entry.value) {
+        Ok(match Layout::of(&self.buffer.ascii(), &self.scope, key)?.entry.map(|entry| entry.value) {
             Some(Value::Flow { items, .. } | Value::Block(items)) => items.into_iter().map(|item| item.text).collect(),
             Some(Value::Single(scalar)) => scalar.parts().into_iter().map(str::to_owned).collect(),
             Some(Value::Null(_)) | None => Vec::new(),
@@ -43,16 +73,13 @@ impl Editor {
 
     /// Adds the key too, if it's absent.
     pub fn push(&mut self, key: &str, item: &str) -> Result<(), Uneditable> {
-        let text = self.0.ascii();
-        let layout = Layout::of(&text, key)?;
-        let bracketed = format!("[{}]", quoted(item, ""));
-        self.apply(match layout.entry.as_ref().map(|entry| (entry.after_colon, &entry.value)) {
-            None => vec![new_entry(&text, &layout, key, &bracketed)],
-            Some((after_colon, Value::Null(None))) => vec![insert(after_colon, format!(" {bracketed}"))],
-            Some((_, Value::Null(Some(word)))) => vec![(word.clone(), bracketed)],
-            Some((_, Value::Single(scalar))) => vec![rewrite(scalar, |parts| parts.push(item))],
-            Some((_, Value::Flow { start, items })) => push_in_brackets(&text, *start, items, item),
-            Some((_, Value::Block(items))) => {
+        self.set_if_absent(key, &[])?;
+        let text = self.buffer.ascii();
+        self.apply(match &Layout::of(&text, &self.scope, key)?.entry.ok_or(Uneditable)?.value {
+            Value::Null(_) => return Err(Uneditable),
+            Value::Single(scalar) => vec![rewrite(scalar, |parts| parts.push(item))],
+            Value::Flow { start, items } => push_in_brackets(&text, *start, items, item),
+            Value::Block(items) => {
                 let last = items.last().ok_or(Uneditable)?;
                 let dash = dash_before(&text, last)?;
                 let line = format!("{}{}{}", newline(&text), &text[dash], quoted(item, last.quote));
@@ -64,8 +91,8 @@ impl Editor {
 
     /// `index` is a position in `items`.
     pub fn replace(&mut self, key: &str, index: usize, item: &str) -> Result<(), Uneditable> {
-        let text = self.0.ascii();
-        self.apply(match Layout::of(&text, key)?.entry.ok_or(Uneditable)?.value {
+        let text = self.buffer.ascii();
+        self.apply(match Layout::of(&text, &self.scope, key)?.entry.ok_or(Uneditable)?.value {
             Value::Flow { items, .. } | Value::Block(items) => {
                 vec![(items[index].span.clone(), quoted(item, items[index].quote))]
             }
@@ -78,8 +105,8 @@ impl Editor {
     /// An item that has its own line and a comment is commented out, so that the comment
     /// doesn't seem to be about the next one.
     pub fn remove(&mut self, key: &str, index: usize) -> Result<(), Uneditable> {
-        let text = self.0.ascii();
-        let Entry { after_colon, value } = Layout::of(&text, key)?.entry.ok_or(Uneditable)?;
+        let text = self.buffer.ascii();
+        let Entry { after_colon, value } = Layout::of(&text, &self.scope, key)?.entry.ok_or(Uneditable)?;
         self.apply(match value {
             Value::Single(scalar) => vec![rewrite(&scalar, |parts| _ = parts.remove(index))],
             Value::Flow { items, .. } => remove_in_brackets(&text, &items, index),
@@ -95,12 +122,12 @@ impl Editor {
 
     /// The splices are in the order of the text, and don't overlap.
     fn apply(&mut self, splices: Vec<Splice>) {
-        splices.into_iter().rev().for_each(|(range, text)| self.0.splice(range, &text));
+        splices.into_iter().rev().for_each(|(range, text)| self.buffer.splice(range, &text));
         // YAML wants a closing bracket indented. The parser excuses that only while the list has an unquoted item.
-        let text = self.0.ascii();
+        let text = self.buffer.ascii();
         let error_at = Parser::new_from_str(&text).find_map(Result::err).map(|error| error.marker().index());
         if let Some(bracket) = error_at.filter(|at| text.get(*at..).is_some_and(|rest| rest.starts_with(']'))) {
-            self.0.splice(bracket..bracket, "  ");
+            self.buffer.splice(bracket..bracket, "  ");
         }
     }
 }
@@ -115,13 +142,20 @@ fn quoted(item: &str, quote: &str) -> String {
     format!("{quote}{item}{quote}")
 }
 
-/// A new key goes under its commented-out example, as `cudapin init` writes them, or else at the end.
+/// A new key goes under its commented-out example, as `cudapin init` writes them, or else at the end. In a nested
+/// mapping it goes first.
 fn new_entry(text: &str, layout: &Layout, key: &str, value: &str) -> Splice {
-    if let Some(brace) = layout.root_brace {
+    if let Some(after_colon) = layout.empty_scope {
+        return insert(after_colon, format!(" {{{key}: {value}}}"));
+    }
+    if let Some(brace) = layout.brace {
         let comma = if layout.key_starts.is_empty() { "" } else { ", " };
         return insert(brace + 1, format!("{key}: {value}{comma}"));
     }
     let indent = layout.key_starts.first().map_or("", |start| &text[line_start(text, *start)..*start]);
+    if let Some(first) = layout.key_starts.first().filter(|_| layout.is_nested) {
+        return insert(*first, format!("{key}: {value}{}{indent}", newline(text)));
+    }
     let is_between_entries = |at: &usize| {
         let next = skip_comments(text, *at);
         !layout.key_starts.is_empty() && (next == layout.end || layout.key_starts.contains(&next))

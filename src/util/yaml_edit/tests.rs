@@ -119,3 +119,21 @@ fn a_key_with_no_colon_is_refused() {
         assert!(Editor::new(text.as_bytes()).push("with", "z").is_err(), "{text:?}");
     }
 }
+
+#[test]
+fn a_nested_list_is_edited_and_its_neighbours_are_not() {
+    for (before, after) in [
+        (
+            "with: [a]\ne:\n  x: {with: [a]}\n  y: {with: [a]}\n",
+            "with: [a]\ne:\n  x: {with: [a]}\n  y: {with: [a, z]}\n",
+        ),
+        ("e:\n  y: {cuda: 12}  # why\n", "e:\n  y: {with: [z], cuda: 12}  # why\n"),
+        ("E:\n  y:\n    cuda: 12\n  x: {}\n", "E:\n  y:\n    with: [z]\n    cuda: 12\n  x: {}\n"),
+        ("e:\n  Y: {}\n  y:  # all defaults\nfor: x\n", "e:\n  Y: {}\n  y: {with: [z]}  # all defaults\nfor: x\n"),
+    ] {
+        let mut editor = Editor::new(before.as_bytes()).within(&["e", "y"]);
+        editor.push("with", "z").unwrap();
+        assert_eq!(String::from_utf8(editor.to_bytes()).unwrap(), after);
+    }
+    assert!(Editor::new(b"e:\n  y: &shared {cuda: 12}\n").within(&["e", "y"]).push("with", "z").is_err());
+}

@@ -99,7 +99,7 @@ impl Contents {
             cudapin: flags.cudapin.as_ref().map(|path| process.absolute(path)),
             copy_rules: CopyRules {
                 project: real_path(&project.root),
-                generated: vec![real_path(&project.lock_path()), real_path(context.prefix(project).path())],
+                generated: vec![real_path(&project.lock_path()), real_path(context.outer_prefix(project).path())],
                 named: flags.copy.iter().map(|copy| real_path(&process.absolute(&copy.from))).collect(),
             },
             has_tag_flag: flags.tag.is_some(),

@@ -91,6 +91,7 @@ pub fn build(
     options: &Options,
     on_locked: impl FnOnce(&LockSummary) -> Result<()>,
 ) -> Result<Outcome> {
+    let context = &context.in_one_environment()?;
     let project = context.announced_project()?;
     let store = context.store_with_site_caches(&options.site_caches)?;
     let fetcher = context.fetcher(&options.downloads)?;

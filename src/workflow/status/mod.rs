@@ -2,6 +2,7 @@
 //!
 //! It writes nothing and uses no network. A problem is part of the result, and doesn't fail the command.
 
+mod environments;
 mod lock;
 mod machine;
 mod prefix;
@@ -11,13 +12,14 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use serde::Serialize;
 
+pub use environments::{EnvironmentStatus, Environments, NodeStatus};
 pub use lock::{LockState, LockStatus};
 pub use machine::MachineStatus;
 pub use prefix::{PrefixOrigin, PrefixState, PrefixStatus};
 
 use super::lock_check::CheckedLock;
 use super::{Context, lossy_path};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::model::{Arch, Component, Package, Source, Version};
 
 #[derive(Serialize)]
@@ -33,6 +35,9 @@ pub struct Outcome {
     pub machine: MachineStatus,
     /// What to do next, in order.
     pub hints: Vec<String>,
+    /// For a project with named environments. `lock`, `prefix` and `machine` are then for this machine's, or the first.
+    #[serde(flatten)]
+    pub environments: Option<Environments>,
 }
 
 /// One component of a lock or a prefix.
@@ -57,6 +62,27 @@ fn components_of(packages: &[Package]) -> Vec<HeldComponent> {
 }
 
 pub fn status(context: &Context) -> Result<Outcome> {
+    let whole = context.whole_project()?;
+    let (here, problem) = context.here_or_first(&whole, None)?;
+    let mut outcome = status_of_one(&here)?;
+    if whole.environment_names().is_empty() {
+        return Ok(outcome);
+    }
+    let environments = Environments::new(context, &whole, here.environment_name().filter(|_| problem.is_none()))?;
+    outcome.current = environments.are_current();
+    if let Some(problem) = problem.filter(|_| outcome.lock.state != LockState::Missing) {
+        outcome.machine.fits = (problem.kind == ErrorKind::NothingFits).then_some(false);
+        outcome.machine.reason = problem.message;
+        outcome.machine.fix = Some(problem.hints.join(" "));
+    }
+    if outcome.prefix.state != PrefixState::Foreign {
+        let install = (!outcome.current).then(|| format!("Run `{}`.", context.advise("install")));
+        outcome.hints = install.into_iter().chain(outcome.machine.fix.clone()).collect();
+    }
+    Ok(Outcome { environments: Some(environments), ..outcome })
+}
+
+fn status_of_one(context: &Context) -> Result<Outcome> {
     let project = context.project()?;
     let checked = CheckedLock::read(context, &project)?;
     let locked = checked.as_ref().map(|checked| &checked.environment);
@@ -89,5 +115,6 @@ pub fn status(context: &Context) -> Result<Outcome> {
         lock,
         prefix,
         machine,
+        environments: None,
     })
 }

@@ -89,7 +89,8 @@ pub struct Outcome {
 
 /// Tests the prefix, which may be any CUDA root, or a Python's frameworks, on this machine.
 pub fn test(context: &Context, options: &Options) -> Result<Outcome> {
-    let report = run_stages(context, options)?;
+    let context = &choose_environment(context, options)?;
+    let report = Report { environment: context.environment_name(), ..run_stages(context, options)? };
     context.reporter().warn_all(report.untested_gpus());
     let failure = if report.verdict == Verdict::NoGpu && !options.no_gpu {
         let hint = if context.process.is_in_apptainer() {
@@ -103,6 +104,17 @@ pub fn test(context: &Context, options: &Options) -> Result<Outcome> {
         failed_stage(&report)
     };
     Ok(Outcome { report, failure })
+}
+
+/// The test of an image or of a Python needs no project, so it goes ahead without a named environment.
+fn choose_environment(context: &Context, options: &Options) -> Result<Context> {
+    let whole = context.whole_project()?;
+    let has_no_lock = options.python.is_some() && !whole.lock_path().exists();
+    if options.is_guest || in_image::is_our_image(context) || has_no_lock {
+        return Ok(context.with_project(whole));
+    }
+    let python = options.python.as_ref().map(|given| python::find_interpreter(context, given)).transpose()?;
+    context.on_node_in(&whole, python.as_deref())
 }
 
 /// The flag, else the variable, else the default.

@@ -8,7 +8,9 @@ use serde::Serialize;
 use super::{Answer, Options, python};
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::EnvironmentName;
 use crate::prefix::State;
+use crate::project::Project;
 use crate::slurm::{self, JobResult};
 use crate::smoke::{GpuResult, Report, Stage, StageName, Status, Verdict};
 use crate::workflow::context::require_installed;
@@ -32,6 +34,9 @@ pub struct ClusterOutcome {
 pub struct NodeResult {
     pub node: String,
     pub partition: String,
+    /// The named environment that was tested there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<EnvironmentName>,
     pub verdict: Verdict,
     pub detail: String,
     /// Empty when the test didn't run.
@@ -46,9 +51,9 @@ pub fn test_nodes(
     slurm: &slurm::Options,
     image: Option<&Path>,
 ) -> Result<ClusterOutcome> {
-    let project = context.project()?;
+    let project = context.whole_project()?;
+    let environment = context.named_environment(&project)?;
     let timeout = super::timeout(context, options.timeout)?;
-    let prefix = context.prefix(&project);
     let image = image.map(|path| context.process.absolute(path));
     let mut options = options.clone();
     // Fail now if there is nothing to test, rather than after a wait in the queue.
@@ -58,13 +63,14 @@ pub fn test_nodes(
         *python = python::find_interpreter(context, python)?;
     } else if !options.frameworks.is_empty() {
         return Err(super::framework_without_python());
-    } else if prefix.state() != State::Foreign {
-        require_installed(&context.process, &prefix)?;
+    } else {
+        require_any_installed(context, &project)?;
     }
 
     let mut arguments = options.arguments(context)?;
     arguments.extend(["--project".into(), project.root.into()]);
     arguments.extend(context.given.prefix.iter().flat_map(|prefix| ["--prefix".into(), prefix.into()]));
+    arguments.extend(environment.iter().flat_map(|name| ["-e".into(), name.as_str().into()]));
     arguments.extend(image.iter().flat_map(|image| ["--image".into(), image.into()]));
     let time_limit = timeout + cluster::probe_time_limit(context)?;
     let nodes = cluster::run(context, slurm, SCRIPT, arguments, time_limit)?.into_iter().map(node_result).collect_vec();
@@ -86,6 +92,19 @@ pub fn test_nodes(
     Ok(ClusterOutcome { verdict, stages, nodes, failure })
 }
 
+/// Which environments the nodes will choose isn't known yet.
+fn require_any_installed(context: &Context, whole: &Project) -> Result<()> {
+    let mut first_error = None;
+    for context in context.in_each_environment(whole)? {
+        let prefix = context.prefix(&context.project()?);
+        match require_installed(&context.process, &prefix) {
+            Err(error) if prefix.state() != State::Foreign => first_error = first_error.or(Some(error)),
+            _ => return Ok(()),
+        }
+    }
+    first_error.map_or(Ok(()), Err)
+}
+
 fn node_result(JobResult { partition, node, output, problem }: JobResult) -> NodeResult {
     let detail = match Answer::find_in(&output) {
         Some(Answer::Report(report)) => {
@@ -93,16 +112,25 @@ fn node_result(JobResult { partition, node, output, problem }: JobResult) -> Nod
             return NodeResult {
                 node,
                 partition,
+                environment: report.environment,
                 verdict: report.verdict,
                 detail,
                 stages: report.stages,
                 gpus: report.gpus,
             };
         }
-        Some(Answer::Error(object)) => object.error.message,
+        Some(Answer::Error(object)) => object.error.message.replace("\n  ", " "),
         None => problem.unwrap_or_else(|| "it gave no result".to_owned()),
     };
-    NodeResult { node, partition, verdict: Verdict::Failed, detail, stages: Vec::new(), gpus: Vec::new() }
+    NodeResult {
+        node,
+        partition,
+        environment: None,
+        verdict: Verdict::Failed,
+        detail,
+        stages: Vec::new(),
+        gpus: Vec::new(),
+    }
 }
 
 /// The detail of the stage that decided the verdict, and any GPUs that were left out.

@@ -2,6 +2,7 @@
 
 pub mod activating;
 pub mod diagnosing;
+pub mod environments;
 pub mod imaging;
 pub mod installing;
 pub mod locking;

@@ -1,21 +1,24 @@
 //! The main job: lock if needed, fetch and verify the packages, lay out the prefix, and test it.
 
+mod named;
+
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::context::require_installed;
-use super::pending_lock::PendingLock;
+use super::pending_lock::{PendingLock, PendingLocks};
 use super::python_environments::{PythonEnvironments, clash_warnings};
 use super::test;
-use super::{Context, DownloadOptions, LockMode, LockSummary, lossy_path, meanwhile};
+use super::{Context, DownloadOptions, LockMode, LockSummary, PerEnvironment, lossy_path, meanwhile};
 use crate::activate::{build_path_warning, check_searchable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, compiler};
 use crate::model::{Arch, Changes, Component, LockedEnvironment, PackageSet};
 use crate::prefix::{InstallCost, Installed, Installer, Prefix};
-use crate::project::{Advice, Overrides, Project};
+use crate::project::{Advice, ComponentEdit, Overrides, Project};
 use crate::smoke::{GpuStages, Report, StageName, Status, Verdict};
 use crate::store::CheckDepth;
 
@@ -37,7 +40,7 @@ pub enum TestMode {
     RequireGpu,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Outcome {
     #[serde(flatten)]
     pub lock: LockSummary,
@@ -45,6 +48,9 @@ pub struct Outcome {
     pub config_changed: bool,
     #[serde(serialize_with = "lossy_path")]
     pub prefix: PathBuf,
+    /// For a named environment with targets of another architecture too, where those libraries are.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub other_prefixes: BTreeMap<Arch, String>,
     /// These differ from the lock's changes when the prefix was behind the lock, as after a `git pull`.
     pub prefix_changes: Changes,
     #[serde(rename = "needs")]
@@ -77,40 +83,86 @@ pub enum Step<'a> {
     Tested(&'a Report),
 }
 
-pub fn install(
-    context: &Context,
-    options: &Options,
-    on_step: impl FnMut(Step<'_>, &Outcome) -> Result<()>,
-) -> Result<Outcome> {
-    install_in(context, &context.announced_project()?, options, on_step)
+type OnStep<'a> = &'a mut dyn FnMut(Step<'_>, &Outcome) -> Result<()>;
+
+pub fn install(context: &Context, options: &Options, on_step: OnStep<'_>) -> Result<PerEnvironment<Outcome>> {
+    install_with_edit(context, options, |_| Ok(ComponentEdit::default()), on_step)
 }
 
-pub(super) fn install_in(
+/// `plan_edit` gives what `add` or `remove` changes in the environment that its context has.
+pub(super) fn install_with_edit(
+    context: &Context,
+    options: &Options,
+    plan_edit: impl Fn(&Context) -> Result<ComponentEdit>,
+    on_step: OnStep<'_>,
+) -> Result<PerEnvironment<Outcome>> {
+    let whole = context.whole_project()?;
+    context.announce(&whole);
+    let mut edits = Vec::new();
+    for context in context.in_each_environment(&whole)? {
+        edits.push((context.environment_name(), plan_edit(&context).map_err(|error| context.name_environment(error))?));
+    }
+    options.downloads.mirrors.check(&context.process)?;
+    let prefix = context.outer_prefix(&whole);
+    check_searchable(prefix.path())?;
+    if whole.environment_names().is_empty() || prefix.is_toolkit() {
+        prefix.check_usable()?;
+    }
+    let timeout = test::timeout(context, options.timeout)?;
+
+    let mut pending = PendingLocks::update_with(context, &whole, &options.overrides, options.mode, |context| {
+        let (_, edit) = edits.iter().find(|(name, _)| *name == context.environment_name()).cloned().unwrap_or_default();
+        PendingLock::update(
+            context,
+            &context.project()?,
+            &Overrides { edit, ..options.overrides.clone() },
+            options.mode,
+        )
+    })?;
+    pending.config = whole.edit_config(&context.process, &edits, context.named_environment(&whole)?.is_none())?;
+    if pending.config.is_some() {
+        whole.check_lock_may_change(&context.process)?;
+    }
+    if whole.environment_names().is_empty() {
+        let outcome = install_alone(context, &whole, &pending, options, timeout, on_step)?;
+        return Ok(PerEnvironment::new(vec![(None, outcome)]));
+    }
+    named::install(context, &whole, &pending, options, timeout, on_step)
+}
+
+impl Outcome {
+    fn new(pending: &PendingLock, prefix: &Prefix, package_set: &PackageSet, earlier: Option<&Installed>) -> Self {
+        Self {
+            lock: pending.summary(),
+            config_changed: false,
+            prefix: prefix.path().to_owned(),
+            other_prefixes: BTreeMap::new(),
+            prefix_changes: package_set.changes_from(earlier.map(|it| &it.manifest.package_set)),
+            cost: InstallCost::default(),
+            test: None,
+            change: Change::UpToDate,
+            failure: None,
+        }
+    }
+}
+
+/// For a project with no named environments.
+fn install_alone(
     context: &Context,
     project: &Project,
+    to_write: &PendingLocks,
     options: &Options,
-    mut on_step: impl FnMut(Step<'_>, &Outcome) -> Result<()>,
+    timeout: Duration,
+    on_step: OnStep<'_>,
 ) -> Result<Outcome> {
-    let reporter = context.reporter();
     let prefix = context.prefix(project);
     let prefix_name = context.process.show(prefix.path());
-    options.downloads.mirrors.check(&context.process)?;
-    check_searchable(prefix.path())?;
-    prefix.check_usable()?;
-    let timeout = test::timeout(context, options.timeout)?;
-    let pending = PendingLock::update(context, project, &options.overrides, options.mode)?;
+    let (_, pending) = &to_write.each[0];
+
     let package_set = pending.environment().install_set();
     let earlier = prefix.installed()?;
-    let mut outcome = Outcome {
-        lock: pending.summary(),
-        config_changed: pending.config.is_some(),
-        prefix: prefix.path().to_owned(),
-        prefix_changes: package_set.changes_from(earlier.as_ref().map(|it| &it.manifest.package_set)),
-        cost: InstallCost { download_bytes: 0, disk_bytes: 0, files: 0 },
-        test: None,
-        change: Change::UpToDate,
-        failure: None,
-    };
+    let mut outcome = Outcome::new(pending, &prefix, &package_set, earlier.as_ref());
+    outcome.config_changed = to_write.config.is_some();
     on_step(Step::Locked, &outcome)?;
 
     if let Some(earlier) = &earlier {
@@ -124,7 +176,7 @@ pub(super) fn install_in(
         outcome.cost = installer.cost(&package_set);
         on_step(Step::Planned, &outcome)?;
         if options.dry_run {
-            installer.check_available(&package_set)?;
+            installer.check_available(&package_set.packages)?;
             outcome.change = Change::WouldInstall;
             on_step(Step::Written, &outcome)?;
             return Ok(outcome);
@@ -136,7 +188,7 @@ pub(super) fn install_in(
             if !pending.changed {
                 meanwhile::check_locked_packages(project, &package_set)?;
             }
-            pending.prepare(project)
+            to_write.prepare()
         })?;
         if installed_by_us {
             outcome.change = Change::Installed;
@@ -144,26 +196,16 @@ pub(super) fn install_in(
     }
     // The prefix was already right, or another process installed the same packages first. The lock may still differ.
     if !options.dry_run && outcome.change == Change::UpToDate {
-        pending.save(project)?;
+        to_write.save()?;
     }
     on_step(Step::Written, &outcome)?;
     if outcome.change == Change::Installed && earlier.is_none() && !package_set.packages.is_empty() {
-        reporter
-            .note(format_args!("NVIDIA's licence applies to these libraries. Its text is in {prefix_name}/licenses."));
+        mention_licence(context, &prefix);
     }
-
     let advice = project.advice(&context.process, Some(pending.environment()));
-    reporter.warn_all(build_path_warning(prefix.path(), &package_set));
-    let builds = !pending.environment().request.has_nvcc_only_for_frameworks();
-    if !options.dry_run && builds && needs_host_gcc(context, &package_set) {
-        match compiler::choose(&context.process, prefix.path(), package_set.cuda.series) {
-            Ok(choice) => on_step(Step::FoundCompiler(&choice.gcc), &outcome)?,
-            Err(problem) => reporter.warn(format_args!("Builds will fail here: {problem}. {}.", advice.add_gcc())),
-        }
-    }
-    reporter.warn_all(newer_glibc_warning(pending.environment(), &package_set, &advice));
     let python = (!options.dry_run).then(|| PythonEnvironments::find(context, project, &prefix, pending.environment()));
-    reporter.warn_all(clash_warnings(context, &prefix, python.as_ref()));
+    check_tools(context, &prefix, pending.environment(), &advice, options, &outcome, on_step)?;
+    context.reporter().warn_all(clash_warnings(context, &prefix, python.as_ref()));
     if let Some(python) = &python
         && let Some(report) = run_test(context, options.test, &prefix, python, &advice, timeout)?
     {
@@ -172,6 +214,36 @@ pub(super) fn install_in(
         outcome.test = Some(report);
     }
     Ok(outcome)
+}
+
+fn mention_licence(context: &Context, prefix: &Prefix) {
+    let name = context.process.show(prefix.path());
+    context
+        .reporter()
+        .note(format_args!("NVIDIA's licence applies to these libraries. Its text is in {name}/licenses."));
+}
+
+/// Warns of what on this machine would get in the way of builds and programs.
+fn check_tools(
+    context: &Context,
+    prefix: &Prefix,
+    locked: &LockedEnvironment,
+    advice: &Advice,
+    options: &Options,
+    outcome: &Outcome,
+    on_step: OnStep<'_>,
+) -> Result<()> {
+    let (reporter, package_set) = (context.reporter(), locked.install_set());
+    reporter.warn_all(build_path_warning(prefix.path(), &package_set));
+    let builds = !locked.request.has_nvcc_only_for_frameworks();
+    if !options.dry_run && builds && needs_host_gcc(context, &package_set) {
+        match compiler::choose(&context.process, prefix.path(), package_set.cuda.series) {
+            Ok(choice) => on_step(Step::FoundCompiler(&choice.gcc), outcome)?,
+            Err(problem) => reporter.warn(format_args!("Builds will fail here: {problem}. {}.", advice.add_gcc())),
+        }
+    }
+    reporter.warn_all(newer_glibc_warning(locked, &package_set, advice));
+    Ok(())
 }
 
 /// Nodes of two architectures may share a project, and each would keep replacing the other's libraries.
