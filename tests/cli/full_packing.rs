@@ -71,7 +71,8 @@ fn a_torch_venv_with_an_editable_install_runs_and_has_one_cuda() {
 #[ignore = "needs micromamba, a real base and Apptainer"]
 fn a_conda_environment_runs_python_with_ssl_and_a_compiled_package() {
     let world = real_world("--driver 525 --cuda 12.0.0 --without cublas,nvrtc");
-    let create = "create --quiet --yes --channel conda-forge python=3.14 pyyaml=6 pip --prefix";
+    // Another hard link to a file in the package cache would count as a change to the environment.
+    let create = "create --quiet --yes --always-copy --channel conda-forge python=3.14 pyyaml=6 pip --prefix";
     Command::new("micromamba").args(create.split(' ')).arg(world.path("env")).ran().ok();
     pack_twice(&world, "env");
     let yaml = "import yaml; print(yaml.load(\"[6, 7]\", yaml.CLoader))";
