@@ -195,8 +195,8 @@ pub fn run(process: &Process, subject: CudaUnderTest<'_>, gpu: GpuStages, limit:
     if let Some(folder) = &aliases {
         environment.search_first(folder.path());
     }
-    let work_in = |folder: Option<PathBuf>| Scratch::folder_in(&folder.unwrap_or_else(std::env::temp_dir));
-    let work = nvcc.is_some().then(|| work_in(scratch).or_else(|_| work_in(None))).transpose()?;
+    let work_folder = || scratch.and_then(|it| Scratch::folder_in(&it).ok()).map_or_else(temporary_folder, Ok);
+    let work = nvcc.is_some().then(work_folder).transpose()?;
     let nvcc = nvcc.zip(work.as_ref()).map(|((program, cuda), work)| Nvcc {
         program,
         host_compiler: environment.choose_compiler(process, cuda),
@@ -224,15 +224,20 @@ pub fn run(process: &Process, subject: CudaUnderTest<'_>, gpu: GpuStages, limit:
     Ok(report)
 }
 
+/// A container inherits the job's TMPDIR, which often isn't mounted in it, so this falls back on `/tmp`.
+fn temporary_folder() -> std::io::Result<Scratch> {
+    Scratch::folder_in(&std::env::temp_dir()).or_else(|_| Scratch::folder_in(Path::new("/tmp")))
+}
+
 /// cudarc opens libraries by their unversioned names, which wheels and runtime-only toolkits lack. This makes a
 /// temporary folder of symlinks with those names, if any are needed.
-fn link_unversioned_names(libraries: &[Library]) -> Result<Option<tempfile::TempDir>> {
+fn link_unversioned_names(libraries: &[Library]) -> Result<Option<Scratch>> {
     let versioned: Vec<_> =
         libraries.iter().filter(|library| library.file.extension().is_none_or(|extension| extension != "so")).collect();
     if versioned.is_empty() {
         return Ok(None);
     }
-    let folder = tempfile::Builder::new().prefix("cudapin-test-").tempdir()?;
+    let folder = temporary_folder()?;
     for library in versioned {
         fs_err::os::unix::fs::symlink(
             &library.file,

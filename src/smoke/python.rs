@@ -149,8 +149,7 @@ impl<'a> Python<'a> {
 }
 
 fn write_code() -> std::io::Result<Scratch> {
-    // A container inherits the job's TMPDIR, which often isn't mounted in it.
-    let folder = Scratch::folder_in(&std::env::temp_dir()).or_else(|_| Scratch::folder_in(Path::new("/tmp")))?;
+    let folder = super::temporary_folder()?;
     fs_err::create_dir_all(folder.path().join("cudapin/_frameworks"))?;
     FILES.iter().try_for_each(|(name, bytes)| disk::write(&folder.path().join(name), bytes))?;
     Ok(folder)
