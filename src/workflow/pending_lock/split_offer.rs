@@ -50,7 +50,7 @@ impl SplitOffer<'_> {
         let process = &self.context.process;
         let Overrides { target, driver, gpu, glibc, arch, .. } = self.overrides;
         // `init` doesn't look for a project above the working folder.
-        let root = self.project.is_found_above.then(|| ("--project", &self.project.root));
+        let root = self.project.is_found_above.then_some(("--project", &self.project.root));
         let paths = root.into_iter().chain(target.iter().map(|file| ("--target", file)));
         let flags = paths.map(|(flag, path)| format!(" {flag} {}", text::shell_word(&path.to_string_lossy()))).join("");
         let has_other_flags = driver.is_some()
