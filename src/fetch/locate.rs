@@ -18,13 +18,13 @@ impl Fetcher {
         let mut roots = self.sources.roots(package.source)?;
         let unreachable = self.unreachable_roots.lock().unwrap_or_else(PoisonError::into_inner);
         roots.sort_by_key(|root| unreachable.contains(root.address.url()));
-        Ok(roots)
+        Ok([self.sources.cached_by_conda(package), roots].concat())
     }
 
     pub(super) fn locate(&self, root: &Root, package: &Package) -> Result<Address> {
         let in_folder = |address: &Address| address.child(&package.folder).child(&package.file);
         match package.source {
-            _ if self.from.is_some() => Ok(root.address.child(&package.file)),
+            _ if self.from.is_some() || root.role == Role::CondaCache => Ok(root.address.child(&package.file)),
             Source::CondaForge => Ok(in_folder(&root.address)),
             Source::Nvidia => Ok(in_folder(&nvidia_root(&root.address, package.component))),
             Source::Wheels if root.role == Role::Flat => self.find_wheel(&root.address, package),
@@ -63,6 +63,9 @@ impl Fetcher {
             match outcome {
                 Ok(value) => {
                     self.report_passed_over(&failures);
+if root.role == Role::CondaCache {
+self.http.reporter().note(format_args!("Took {} from conda's cache, {}", package.file, root.address));
+}
                     return Ok(value);
                 }
                 Err(TransferError::Local(error)) => return Err(error),

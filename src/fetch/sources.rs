@@ -6,11 +6,12 @@ use std::sync::OnceLock;
 use itertools::Itertools;
 
 use super::Address;
+use super::conda_caches::CondaCaches;
 use super::connection::Connection;
 use super::proxy::{self, LetterCase};
 use super::settings::{self, AddressSetting, CHANNEL, Origin, Role, Scope, Setting, UserSettings};
 use crate::error::{Error, Result};
-use crate::model::{Component, Kind, Source};
+use crate::model::{Component, Kind, Package, Source};
 use crate::process::Process;
 
 const NVIDIA_ARCHIVES: &str = "https://developer.download.nvidia.com/compute/cuda/redist";
@@ -83,17 +84,28 @@ pub struct Sources {
     process: Process,
     scope: Scope,
     roots: [OnceLock<Result<Vec<Root>>>; 3],
+    conda_caches: OnceLock<CondaCaches>,
 }
 
 impl Sources {
     pub fn new(mirrors: &Mirrors, process: &Process, scope: Scope) -> Result<Self> {
         mirrors.check(process)?;
-        Ok(Self { mirrors: mirrors.clone(), process: process.clone(), scope, roots: Default::default() })
+        Ok(Self { mirrors: mirrors.clone(), process: process.clone(), scope, roots: Default::default(), conda_caches: OnceLock::new() })
     }
 
     /// In the order to try. One of them at least has the role [`Role::Main`].
     pub fn roots(&self, source: Source) -> Result<Vec<Root>> {
         self.roots[source as usize].get_or_init(|| self.find(source)).clone()
+    }
+
+    /// The folders in which conda or mamba has already saved the package's archive.
+    pub fn cached_by_conda(&self, package: &Package) -> Vec<Root> {
+        if package.source != Source::CondaForge {
+            return Vec::new();
+        }
+        let caches = self.conda_caches.get_or_init(|| CondaCaches::new(settings::package_caches(&self.process)));
+        let addresses = caches.folders_with(package).filter_map(|folder| Address::folder(folder.to_str()?, &self.process).ok());
+        addresses.map(|address| Root { address, role: Role::CondaCache }).collect()
     }
 
     fn find(&self, source: Source) -> Result<Vec<Root>> {

@@ -12,6 +12,7 @@ mod catalog;
 mod changes;
 mod components;
 mod concurrency;
+mod conda_caches;
 mod config;
 mod consumers;
 mod default_shell;

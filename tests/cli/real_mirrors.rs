@@ -156,17 +156,7 @@ fn publish_sample_packages(world: &World) {
 
     let mut record =
         json!({"name": "sample", "version": "1.0", "build": "0", "build_number": 0, "depends": [], "subdir": "noarch"});
-    let packed = |items: &[packages::Item]| zstd::encode_all(&packages::tar(items)[..], 1).unwrap();
-    let info =
-        [file("info/index.json", record.to_string()), file("info/paths.json", r#"{"paths": [], "paths_version": 1}"#)];
-    let package = packages::zip(
-        &[
-            file("metadata.json", r#"{"conda_pkg_format_version": 2}"#),
-            file("pkg-sample-1.0-0.tar.zst", packed(&[])),
-            file("info-sample-1.0-0.tar.zst", packed(&info)),
-        ],
-        false,
-    );
+    let package = packages::for_conda("sample-1.0-0", &record, &[]);
     record["sha256"] = sha256(&package).into();
     record["size"] = package.len().into();
     world.server.put("/conda-forge/noarch/sample-1.0-0.conda", package);

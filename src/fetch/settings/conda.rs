@@ -45,6 +45,8 @@ struct Condarc {
     proxy_servers: BTreeMap<String, Scalar>,
     #[serde_as(as = "DefaultOnError")]
     remote_read_timeout_secs: Option<Scalar>,
+    #[serde_as(as = "DefaultOnError<VecSkipError<_>>")]
+    pkgs_dirs: Vec<String>,
 }
 
 /// A mapping from channel names, of which only one matters here.
@@ -85,9 +87,12 @@ impl Condarc {
     }
 }
 
+fn read_files(process: &Process) -> Files<Condarc> {
+    Files::read(search_path(process), |path, text| yaml::Document::new(path, text).ok()?.parse().ok())
+}
+
 pub fn read(process: &Process) -> ToolSettings {
-    let files =
-        Files::<Condarc>::read(search_path(process), |path, text| yaml::Document::new(path, text).ok()?.parse().ok());
+    let files = read_files(process);
     let lookup = |keys: &[&str], get: fn(&Condarc) -> Option<String>| {
         let names = keys.iter().flat_map(|key| [format!("CONDA_{key}"), format!("MAMBA_{key}")]).collect_vec();
         let setting = Setting::from_variables(process, &names.iter().map(String::as_str).collect_vec());
@@ -115,6 +120,29 @@ pub fn read(process: &Process) -> ToolSettings {
         lookup(&["REMOTE_READ_TIMEOUT_SECS"], |file| Some(file.remote_read_timeout_secs.as_ref()?.to_string()))
             .and_then(|seconds| parse_seconds(&seconds.value).ok());
     settings
+}
+
+/// The folders in which conda, mamba or micromamba may keep archives. A setting doesn't hide the default ones, which may
+/// hold what was downloaded before it was made.
+pub fn package_caches(process: &Process) -> Vec<PathBuf> {
+    let in_variables = ["CONDA_PKGS_DIRS", "MAMBA_PKGS_DIRS"].into_iter().filter_map(|name| process.text(name));
+    let in_variables = in_variables.flat_map(|list| list.split(',').map(|it| it.trim().to_owned()).collect_vec());
+    let in_files = read_files(process).all(|file| file.pkgs_dirs.clone()).into_iter().map(|folder| folder.value);
+    let configured = in_variables.chain(in_files).filter(|folder| !folder.is_empty());
+    let configured = configured.map(|folder| process.absolute(Path::new(&expand_variables(&folder, process))));
+
+    let in_home = [".conda", ".mamba", "micromamba"].map(|name| process.home().map(|home| home.join(name)));
+    let micromamba = process.xdg("XDG_DATA_HOME", ".local/share").map(|data| data.join("mamba"));
+    let roots = installations(process).into_iter().chain(in_home).chain([micromamba]).flatten();
+    configured.chain(roots.map(|root| root.join("pkgs"))).unique().collect()
+}
+
+/// The root folders of conda and mamba.
+fn installations(process: &Process) -> [Option<PathBuf>; 3] {
+    // conda sets CONDA_ROOT only for itself, so the root is usually known only from where the program is.
+    let program = process.path("CONDA_EXE").or_else(|| process.which("conda")?.canonicalize().ok());
+    let above_program = program.and_then(|program| Some(program.parent()?.parent()?.to_owned()));
+    [process.path("CONDA_ROOT"), process.path("MAMBA_ROOT_PREFIX"), above_program]
 }
 
 /// Where conda finds conda-forge when nothing is set.
@@ -187,9 +215,6 @@ fn search_path(process: &Process) -> Vec<PathBuf> {
         let names = [".mambarc", "condarc.d", "condarc", ".condarc"];
         folder.into_iter().flat_map(move |folder| names.map(|name| folder.join(name)))
     };
-    // conda sets CONDA_ROOT only for itself, so the root is usually known only from where the program is.
-    let program = process.path("CONDA_EXE").or_else(|| process.which("conda")?.canonicalize().ok());
-    let installation = program.and_then(|program| Some(program.parent()?.parent()?.to_owned()));
 
     let mut paths = [process.path("MAMBARC"), process.path("CONDARC")].into_iter().flatten().collect_vec();
     paths.extend(in_folder(process.path("CONDA_PREFIX")));
@@ -198,13 +223,9 @@ fn search_path(process: &Process) -> Vec<PathBuf> {
         in_home(".conda"),
         in_home(".config/conda"),
         process.path("XDG_CONFIG_HOME").map(|config| config.join("conda")),
-        process.path("CONDA_ROOT"),
-        process.path("MAMBA_ROOT_PREFIX"),
-        installation,
-        Some("/var/lib/conda".into()),
-        Some("/etc/conda".into()),
     ];
-    paths.extend(folders.into_iter().flat_map(in_folder));
+    let system = ["/var/lib/conda", "/etc/conda"].map(|folder| Some(folder.into()));
+    paths.extend(folders.into_iter().chain(installations(process)).chain(system).flat_map(in_folder));
     paths.into_iter().unique().flat_map(expand_folder).collect()
 }
 

@@ -11,7 +11,7 @@ mod uv;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub use conda::default_channel;
+pub use conda::{default_channel, package_caches};
 pub use pip::ask_pip;
 
 use super::address::Login;
@@ -92,6 +92,8 @@ pub enum Role {
     OtherChannel,
     /// One folder of wheels, as for pip's `find-links`.
     Flat,
+    /// A folder of conda's or mamba's package cache, which has the archive that is wanted.
+    CondaCache,
 }
 
 /// An address from a tool's settings, not parsed yet.

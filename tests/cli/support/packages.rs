@@ -67,6 +67,18 @@ impl Archive {
     }
 }
 
+/// A package that the real conda accepts. `stem` is its file's name without `.conda`.
+pub fn for_conda(stem: &str, index: &Value, items: &[Item]) -> Vec<u8> {
+    let packed = |items: &[Item]| zstd::encode_all(&tar(items)[..], 1).unwrap();
+    let info = [file("info/index.json", index.to_string()), file("info/paths.json", r#"{"paths": [], "paths_version": 1}"#)];
+    let members = [
+        file("metadata.json", r#"{"conda_pkg_format_version": 2}"#),
+        file(&format!("pkg-{stem}.tar.zst"), packed(items)),
+        file(&format!("info-{stem}.tar.zst"), packed(&info)),
+    ];
+    zip(&members, false)
+}
+
 /// Names are written unchecked, so that a test can include an unsafe path such as `../x`.
 pub fn tar(items: &[Item]) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());
