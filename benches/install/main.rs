@@ -17,7 +17,7 @@ use sha2::Digest;
 
 use chart::Panel;
 use mirror::{Limit, Mirror};
-use support::{CUDAPIN, MIB, Sample, disk_mib, measure, median, peak, print_row, reset};
+use support::{CUDAPIN, MIB, Sample, disk_mib, is_wanted, measure, median, median_of, peak, print_row, reset};
 use tools::{Setup, Tool};
 
 const TOOLS: [Tool; 5] =
@@ -26,8 +26,6 @@ const TOOLS: [Tool; 5] =
 const FIRST_PEER: usize = 2;
 
 fn main() {
-    let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let wanted = |case: &str| asked.is_empty() || asked.iter().any(|word| word == case);
     support::print_versions(&["uv", "pixi", "micromamba"]);
     let work = support::work_folder();
     let locks = work.path().join("locks");
@@ -47,7 +45,7 @@ fn main() {
         ("each", "Cold, 25 MB/s a connection", mirror.url(Limit::PerConnection(25e6))),
         ("all", "Cold, 50 MB/s in all", mirror.url(Limit::Total(50e6))),
     ];
-    for (case, title, url) in cases.iter().filter(|case| wanted(case.0)) {
+    for (case, title, url) in cases.iter().filter(|case| is_wanted(case.0)) {
         let setup = setup(url);
         let mut samples = TOOLS.map(|_| Vec::new());
         // The tools take turns, so that a change in the machine's load affects them all.
@@ -56,12 +54,16 @@ fn main() {
             samples[index].push(measure(&mut setup.prepare(tool, "first")));
         }
         let panel = report(title, samples.each_ref().map(|samples| median(samples)), "s");
+        if *case == "cold" {
+            let cpu = samples.each_ref().map(|samples| median_of(samples.iter().map(|sample| sample.cpu_seconds)));
+            report("Its CPU time", cpu, "s");
+        }
         if *case != "all" {
             panels.push(panel);
         }
         cold.iter_mut().zip(samples).for_each(|(all, samples)| all.extend(samples));
     }
-    if wanted("warm") {
+    if is_wanted("warm") {
         let results = TOOLS.map(|tool| warm(&setup(&unlimited_url), tool));
         report("A second prefix from the cache", results.map(|result| result.second_prefix_seconds * 1000.0), "ms");
         report("`run -- true`", results.map(|result| result.run_seconds * 1000.0), "ms");
@@ -72,16 +74,16 @@ fn main() {
     }
     let bytes: u64 = conda.iter().map(|package| package["size"].as_u64().unwrap()).sum();
     println!("\nconda-forge's {bytes} bytes take {:.2} s at 50 MB/s.", bytes as f64 / 50e6);
-    if asked.is_empty() {
+    if support::named_cases().is_empty() {
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install.svg");
         std::fs::write(&path, chart::svg(&panels)).unwrap();
         println!("The chart is {}.", path.display());
     }
-    if wanted("tenfold") {
+    if is_wanted("tenfold") {
         let (size, sample) = tenfold(&setup(&unlimited_url), &mirror);
         println!("With a cuBLAS archive of {:.0} MiB, cudapin peaks at {:.0} MiB.", size as f64 / MIB, sample.peak_mib);
     }
-    if wanted("nvcc") {
+    if is_wanted("nvcc") {
         with_nvcc(&work.path().join("nvcc"));
     }
 }

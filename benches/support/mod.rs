@@ -12,6 +12,8 @@ pub const MIB: f64 = 1_048_576.0;
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub seconds: f64,
+    /// In user and kernel mode, over all threads.
+    pub cpu_seconds: f64,
     pub peak_mib: f64,
 }
 
@@ -30,14 +32,20 @@ pub fn measure(command: &mut Command) -> Sample {
     };
     let seconds = start.elapsed().as_secs_f64();
     assert!(status == 0, "{command:?} failed:\n{}", std::fs::read_to_string(log.path()).unwrap());
-    Sample { seconds, peak_mib: usage.ru_maxrss as f64 / 1024.0 }
+    let cpu_seconds =
+        [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6).sum();
+    Sample { seconds, cpu_seconds, peak_mib: usage.ru_maxrss as f64 / 1024.0 }
 }
 
 /// The median time, in seconds.
 pub fn median(samples: &[Sample]) -> f64 {
-    let mut seconds: Vec<f64> = samples.iter().map(|sample| sample.seconds).collect();
-    seconds.sort_by(f64::total_cmp);
-    seconds[seconds.len() / 2]
+    median_of(samples.iter().map(|sample| sample.seconds))
+}
+
+pub fn median_of(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 /// The highest peak memory, in MiB.
@@ -71,6 +79,16 @@ pub fn work_folder() -> tempfile::TempDir {
 pub fn archives() -> PathBuf {
     std::env::var_os("CUDAPIN_TEST_ARCHIVES")
         .map_or(Path::new(env!("CARGO_TARGET_TMPDIR")).join("archives"), PathBuf::from)
+}
+
+/// The cases that the command line names. None means all.
+pub fn named_cases() -> Vec<String> {
+    std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect()
+}
+
+pub fn is_wanted(case: &str) -> bool {
+    let named = named_cases();
+    named.is_empty() || named.iter().any(|word| word == case)
 }
 
 pub fn runs() -> usize {

@@ -63,9 +63,11 @@ impl Fetcher {
             match outcome {
                 Ok(value) => {
                     self.report_passed_over(&failures);
-if root.role == Role::CondaCache {
-self.http.reporter().note(format_args!("Took {} from conda's cache, {}", package.file, root.address));
-}
+                    if root.role == Role::CondaCache {
+                        self.http
+                            .reporter()
+                            .note(format_args!("Took {} from conda's cache, {}", package.file, root.address));
+                    }
                     return Ok(value);
                 }
                 Err(TransferError::Local(error)) => return Err(error),

@@ -80,8 +80,8 @@ impl Fetcher {
     /// Whether fetching `package` means a download, which takes room on disk until it's unpacked.
     pub fn is_remote(&self, package: &Package) -> bool {
         self.roots(package).is_ok_and(|roots| {
-roots.iter().take_while(|root| root.role != Role::CondaCache).any(|root| root.address.local().is_none())
-})
+            roots.iter().take_while(|root| root.role != Role::CondaCache).any(|root| root.address.local().is_none())
+        })
     }
 
     /// When only local files may be used, fails with a list of all the missing ones, so that one trip can fetch them.

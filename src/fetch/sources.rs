@@ -90,7 +90,13 @@ pub struct Sources {
 impl Sources {
     pub fn new(mirrors: &Mirrors, process: &Process, scope: Scope) -> Result<Self> {
         mirrors.check(process)?;
-        Ok(Self { mirrors: mirrors.clone(), process: process.clone(), scope, roots: Default::default(), conda_caches: OnceLock::new() })
+        Ok(Self {
+            mirrors: mirrors.clone(),
+            process: process.clone(),
+            scope,
+            roots: Default::default(),
+            conda_caches: OnceLock::new(),
+        })
     }
 
     /// In the order to try. One of them at least has the role [`Role::Main`].
@@ -104,7 +110,8 @@ impl Sources {
             return Vec::new();
         }
         let caches = self.conda_caches.get_or_init(|| CondaCaches::new(settings::package_caches(&self.process)));
-        let addresses = caches.folders_with(package).filter_map(|folder| Address::folder(folder.to_str()?, &self.process).ok());
+        let addresses =
+            caches.folders_with(package).filter_map(|folder| Address::folder(folder.to_str()?, &self.process).ok());
         addresses.map(|address| Root { address, role: Role::CondaCache }).collect()
     }
 

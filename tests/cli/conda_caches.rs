@@ -74,7 +74,11 @@ fn the_real_tools_save_archives_where_cudapin_looks() {
         world.set("CONDA_PKGS_DIRS", world.outside("pkgs"));
         world.write("explicit.txt", format!("@EXPLICIT\n{}\n", world.server.url(&archive.path())));
         let mut create = world.program(tool);
-        create.args(["create", "--yes", "--prefix", "./env", "--file", "explicit.txt"]).env_remove("LD_PRELOAD").ran().ok();
+        create
+            .args(["create", "--yes", "--prefix", "./env", "--file", "explicit.txt"])
+            .env_remove("LD_PRELOAD")
+            .ran()
+            .ok();
         world.server.take_requests();
         world.run(INSTALL).ok();
         assert!(!downloads(&world).contains(&archive.path()));

@@ -70,7 +70,8 @@ impl Archive {
 /// A package that the real conda accepts. `stem` is its file's name without `.conda`.
 pub fn for_conda(stem: &str, index: &Value, items: &[Item]) -> Vec<u8> {
     let packed = |items: &[Item]| zstd::encode_all(&tar(items)[..], 1).unwrap();
-    let info = [file("info/index.json", index.to_string()), file("info/paths.json", r#"{"paths": [], "paths_version": 1}"#)];
+    let info =
+        [file("info/index.json", index.to_string()), file("info/paths.json", r#"{"paths": [], "paths_version": 1}"#)];
     let members = [
         file("metadata.json", r#"{"conda_pkg_format_version": 2}"#),
         file(&format!("pkg-{stem}.tar.zst"), packed(items)),
