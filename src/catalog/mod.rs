@@ -34,7 +34,7 @@ pub use names::{
     DriverSpec, GpuSpec, capability_of, card_named_in, implies_arm, is_driver_version, is_jetson, supports_forward,
 };
 pub use nvidia_files::{is_not_redistributable, is_nvidia_name, is_unavailable_library};
-pub use pinned_packages::{FrameworkPins, PINNED_PACKAGES, ReleasePackages};
+pub use pinned_packages::{FrameworkPins, PINNED_PACKAGES, ReleasePackages, WheelDependencies};
 pub use presets::{PRESETS, preset};
 pub use run_time_compilers::RunTimeCompiler;
 

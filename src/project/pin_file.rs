@@ -6,16 +6,17 @@ use super::{LOCK_FILE, SettingSources};
 use crate::catalog::{Framework, cuda_agrees};
 use crate::error::{Error, Result};
 use crate::model::{Arch, Consumer, CudaRange, PythonRecord};
-use crate::python::{Facts, PinFile, PinFormat, Pinned, release_of};
+use crate::python::{FrameworkFacts, PinFile, PinFormat, Pinned, release_of};
 
 impl SettingSources<'_> {
     /// `None` if `path` isn't a file of pins. `name` is what the lock calls it, and `cuda` is what the user asked for.
     pub(super) fn read_pin_file(&self, path: &Path, name: &str, cuda: Option<&CudaRange>) -> Result<Option<Consumer>> {
         let Some(format) = PinFormat::of(path).filter(|_| path.is_file()) else { return Ok(None) };
         let archs = self.target_archs()?;
-        let Pinned { facts, has_conda_packages } = PinFile { path, format, archs: &archs }.read(self.process)?;
-        if cuda.is_none() {
-            self.check_cuda_is_known(path, &facts)?;
+        let Pinned { facts, has_conda_packages, unknown_build } =
+            PinFile { path, format, archs: &archs }.read(self.process)?;
+        if let Some(found) = unknown_build.filter(|_| cuda.is_none()) {
+            return Err(self.unknown_cuda(path, &found));
         }
         // The lock's copy stays, so that a change to a later cudapin's manifests doesn't make the lock outdated.
         let is_unchanged = |locked: &&Consumer| {
@@ -56,16 +57,15 @@ impl SettingSources<'_> {
     }
 
     /// pip takes the newest build of a framework that isn't pinned, whichever CUDA that is for.
-    fn check_cuda_is_known(&self, path: &Path, facts: &Facts) -> Result<()> {
-        let Some(found) = facts.frameworks.first().filter(|_| facts.release().is_none()) else { return Ok(()) };
+    fn unknown_cuda(&self, path: &Path, found: &FrameworkFacts) -> Error {
         let (shown, framework) = (self.process.show(path), found.framework);
         let pinned = found.version.as_ref().map_or(framework.to_string(), |version| format!("{framework} {version}"));
-        Err(Error::invalid_input(format!("{shown} doesn't say which CUDA its {pinned} is for"))
+        Error::invalid_input(format!("{shown} doesn't say which CUDA its {pinned} is for"))
             .hint(format!(
                 "Pin a build that runs on the targets. `cudapin pick {}` prints one for pip; for conda, pin cuda-version.",
                 framework.name
             ))
-            .hint("Or install the file and pass the environment to --for, or name its CUDA, like --cuda 12.4."))
+            .hint("Or install the file and pass the environment to --for, or name its CUDA, like --cuda 12.4.")
     }
 }
 

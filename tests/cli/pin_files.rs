@@ -124,3 +124,22 @@ fn a_pin_predicts_what_pip_installs() {
     assert!(real.1.is_array());
     assert_eq!(predicted, real);
 }
+
+#[test]
+fn a_wheel_with_its_own_libraries_doesnt_borrow_another_packages_cuda() {
+    let world = World::bare();
+    for (name, pins) in [
+        ("requirements.txt", "torch\ncupy-cuda12x"),
+        ("requirements.txt", "torch>=2.1\ncuda-python==12.4.0"),
+        ("requirements.txt", "torch\nnvidia-cuda-runtime-cu12"),
+        ("requirements.txt", "tensorflow[and-cuda]\njax[cuda12]"),
+        ("environment.yml", "dependencies: [cudatoolkit=11.8, {pip: [torch]}]"),
+    ] {
+        world.write(name, pins);
+        lock(&world, &format!("--for {name} --with nvcc")).exits(2).says("doesn't say which CUDA its t");
+    }
+    for (pins, flags) in [("torch\nnvidia-cuda-runtime-cu12==12.4.127", ""), ("torch\ncupy-cuda12x", "--cuda 12.4")] {
+        world.write("requirements.txt", pins);
+        assert_eq!(lock(&world, &format!("--for requirements.txt --dry-run {flags}")).ok().json()["cuda"], "12.4.1");
+    }
+}

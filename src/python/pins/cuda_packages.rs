@@ -83,6 +83,13 @@ pub fn stated_cuda(pins: &[Pin], is_conda: bool) -> Option<Version> {
     Some(stated.iter().find(|other| other.major() == first.major() && other.parts().len() > 1).unwrap_or(first).clone())
 }
 
+/// Whether NVIDIA's wheel of the runtime is held to one series, as in the output of `pip freeze`.
+pub fn has_runtime_wheel(pins: &[Pin]) -> bool {
+    let is_runtime =
+        |pin: &&Pin| release_package(&pin.name).is_some() || components_of(pin).contains(&Component::CUDART);
+    pins.iter().filter(|pin| !pin.is_conda).filter(is_runtime).filter_map(series_of).any(|it| it.parts().len() > 1)
+}
+
 /// Adds the components that the pins install for this CUDA major. A version replaces an unknown one.
 pub fn add_supplies(facts: &mut Facts, pins: &[Pin], major: Option<u32>) {
     let conda_agrees = stated_cuda(pins, true).zip(major).is_none_or(|(cuda, major)| cuda.major() == major);

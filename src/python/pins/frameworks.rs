@@ -6,7 +6,8 @@ use itertools::Itertools;
 use super::pin::Pin;
 use super::{Listing, Platform, cuda_packages};
 use crate::catalog::{
-    Framework, FrameworkPins, PINNED_PACKAGES, PublishedBuild, cuda_agrees, cuda_tag, specifiers_accept,
+    Framework, FrameworkPins, PINNED_PACKAGES, PublishedBuild, WheelDependencies, cuda_agrees, cuda_tag,
+    specifiers_accept,
 };
 use crate::model::Version;
 use crate::python::{BuiltFor, Facts, FrameworkFacts};
@@ -21,6 +22,8 @@ pub struct Installation {
     pub facts: Facts,
     /// The frameworks whose builds can't use CUDA.
     pub cpu_builds: Vec<String>,
+    /// A framework whose CUDA isn't known, and which won't use the one that the other pins state.
+    pub unknown_build: Option<FrameworkFacts>,
 }
 
 /// The pins of one framework.
@@ -66,6 +69,9 @@ impl Installation {
             let found = FrameworkFacts { framework: pinned.framework, version, cuda, requirements: Vec::new() };
             if !listing.is_complete {
                 pinned.add_dependencies(&found, &mut this.facts);
+            }
+            if found.cuda.is_none() && pinned.brings_libraries(&found) && !cuda_packages::has_runtime_wheel(&pins) {
+                this.unknown_build.get_or_insert_with(|| found.clone());
             }
             this.facts.frameworks.push(found);
         }
@@ -227,16 +233,30 @@ impl<'a> Pinned<'a> {
             }
             return;
         }
-        // A framework that isn't pinned gets its newest version.
-        let newest = || self.framework.published_builds().first().map(|build| build.version.clone());
-        let version = found.version.as_deref().and_then(crate::python::release_of).or_else(newest);
-        for rule in &self.names.supplies {
-            let is_asked = rule.extras.is_empty() || self.extras().any(|extra| rule.extras.contains(extra));
-            if is_asked && version.as_ref().is_some_and(|version| rule.versions.contains(version)) {
-                cuda_packages::supply(facts, rule.components.iter().copied(), None, !rule.without_headers);
-                // What cudapin adds must match those libraries.
-                facts.cuda = facts.cuda.take().or(found.cuda.clone());
-            }
+        for rule in self.supply_rules(found) {
+            cuda_packages::supply(facts, rule.components.iter().copied(), None, !rule.without_headers);
+            // What cudapin adds must match those libraries.
+            facts.cuda = facts.cuda.take().or(found.cuda.clone());
         }
+    }
+
+    /// Whether it's a wheel that comes with CUDA libraries of its own choice.
+    fn brings_libraries(&self, found: &FrameworkFacts) -> bool {
+        !self.main().is_conda && !self.supply_rules(found).is_empty()
+    }
+
+    fn supply_rules(&self, found: &FrameworkFacts) -> Vec<&'static WheelDependencies> {
+        let version = self.installed_version(found.version.as_deref());
+        let applies = |rule: &&WheelDependencies| {
+            let is_asked = rule.extras.is_empty() || self.extras().any(|extra| rule.extras.contains(extra));
+            is_asked && version.as_ref().is_some_and(|version| rule.versions.contains(version))
+        };
+        self.names.supplies.iter().filter(applies).collect()
+    }
+
+    /// A framework that isn't pinned gets its newest version.
+    fn installed_version(&self, pinned: Option<&str>) -> Option<Version> {
+        let newest = || self.framework.published_builds().first().map(|build| build.version.clone());
+        pinned.and_then(crate::python::release_of).or_else(newest)
     }
 }

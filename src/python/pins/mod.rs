@@ -17,7 +17,7 @@ use std::path::Path;
 use itertools::Itertools;
 use pep440_rs::VersionSpecifiers;
 
-use super::Facts;
+use super::{Facts, FrameworkFacts};
 use crate::catalog::Framework;
 use crate::error::{Error, Result};
 use crate::model::{Arch, PythonVersion};
@@ -102,6 +102,8 @@ pub struct PinFile<'a> {
 pub struct Pinned {
     pub facts: Facts,
     pub has_conda_packages: bool,
+    /// A framework that may be installed for any CUDA.
+    pub unknown_build: Option<FrameworkFacts>,
 }
 
 impl PinFile<'_> {
@@ -136,13 +138,16 @@ impl PinFile<'_> {
             return Err(nothing_pinned(&shown, &cpu_builds));
         }
         check_agreement(&shown, &installations)?;
+        let with_own_libraries = installations.iter().find_map(|(it, _)| it.unknown_build.clone());
         let mut all = installations.into_iter().map(|(it, _)| it);
         let first = all.next().expect("there is one");
         if !first.cpu_builds.is_empty() {
             process.reporter.warn(format_args!("{shown} pins a CPU build of {}.", first.cpu_builds.join(" and ")));
         }
         let facts = all.fold(first.facts, |common, other| in_common(common, &other.facts));
-        Ok(Pinned { facts, has_conda_packages: listing.pins.iter().any(|pin| pin.is_conda) })
+        let unknown_build =
+            with_own_libraries.or_else(|| facts.frameworks.first().filter(|_| facts.release().is_none()).cloned());
+        Ok(Pinned { facts, unknown_build, has_conda_packages: listing.pins.iter().any(|pin| pin.is_conda) })
     }
 
     /// The active interpreter isn't asked, because the lock must come out the same on every machine.
