@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::Context;
 use crate::activate::ShellEnvironment;
+use crate::catalog::cuda_agrees;
 use crate::doctor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Consumer, Kind, LockedEnvironment, PackageSet, PythonRecord};
@@ -26,9 +27,27 @@ pub struct PythonEnvironments<'a> {
 
 impl<'a> PythonEnvironments<'a> {
     pub fn find(context: &'a Context, project: &'a Project, prefix: &Prefix, locked: &'a LockedEnvironment) -> Self {
+        let (this, surveys) = Self::search(context, project, prefix, locked);
+        if let Some(surveys) = surveys.filter(|_| prefix.state() == State::Ours) {
+            surveys.save();
+        }
+        this
+    }
+
+    /// As `find`, but it writes nothing.
+    pub fn look(context: &'a Context, project: &'a Project, prefix: &Prefix, locked: &'a LockedEnvironment) -> Self {
+        Self::search(context, project, prefix, locked).0
+    }
+
+    fn search(
+        context: &'a Context,
+        project: &'a Project,
+        prefix: &Prefix,
+        locked: &'a LockedEnvironment,
+    ) -> (Self, Option<SavedSurveys>) {
         let mut this = Self { context, project, locked, found: Vec::new() };
         if locked.request.python_consumers().next().is_none() {
-            return this;
+            return (this, None);
         }
         let mut surveys = SavedSurveys::open(prefix.python_surveys());
         for (consumer, record) in locked.request.python_consumers() {
@@ -45,10 +64,7 @@ impl<'a> PythonEnvironments<'a> {
             };
             this.found.push((consumer, record, survey));
         }
-        if prefix.state() == State::Ours {
-            surveys.save();
-        }
-        this
+        (this, Some(surveys))
     }
 
     /// Fails if an environment that supplies components isn't here. A program would use another CUDA, or the CPU.
@@ -77,13 +93,18 @@ impl<'a> PythonEnvironments<'a> {
         absent.map(|(consumer, record, _)| (*consumer, *record))
     }
 
-    /// About the environments that have changed since the lock, and the pins that aren't installed.
+    /// About the environments that have changed since the lock, and the pins that aren't installed as locked.
     pub fn warnings(&self) -> Vec<String> {
         let changed = self.found.iter().filter_map(|(consumer, _, survey)| {
             let change = describe_python_change(consumer, &survey.as_ref()?.contents)?;
             let advice = self.project.advice(&self.context.process, Some(self.locked));
             Some(format!("{change} {}.", advice.read_consumers_again()))
         });
+        changed.chain(self.pin_warnings()).collect()
+    }
+
+    /// About the pins that aren't installed, or are installed otherwise than the lock expects.
+    pub fn pin_warnings(&self) -> Vec<String> {
         let not_installed = self.absent().filter(|(_, record)| record.path.is_none()).map(|(consumer, record)| {
             format!(
                 "The lock leaves {} to the packages in {}, and no active Python environment has them. Install them, and activate it.",
@@ -91,7 +112,30 @@ impl<'a> PythonEnvironments<'a> {
                 consumer.name
             )
         });
-        changed.chain(not_installed).collect()
+        not_installed.chain(self.unlike_pins()).collect()
+    }
+
+    /// About the environments that stand for a file of pins, and don't have its CUDA. Versions aren't compared, because a
+    /// file may allow several.
+    pub fn unlike_pins(&self) -> Vec<String> {
+        let warning = |(consumer, pins, survey): &(&Consumer, &PythonRecord, Option<Survey>)| {
+            let Survey { root, contents, .. } = survey.as_ref().filter(|_| pins.path.is_none())?;
+            let (shown, file, cuda) = (self.context.process.show(root), &consumer.name, self.locked.cuda);
+            let is_as_pinned = pins.frameworks.values().all(|framework| framework.cuda.is_some())
+                && pins.cuda.as_ref().zip(contents.cuda.as_ref()).is_some_and(|(one, other)| cuda_agrees(one, other));
+            let problem = if !is_as_pinned && !contents.is_of_release(cuda) {
+                format!("{shown} has {}, and the lock has CUDA {cuda} for {file}", contents.describe_contents())
+            } else if contents.supplies.is_empty() && !pins.supplies.is_empty() {
+                format!(
+                    "The lock leaves {} to the packages in {file}, and {shown} has none of them",
+                    pins.supplied_names()
+                )
+            } else {
+                return None;
+            };
+            Some(format!("{problem}. Install {file} there, or pass the environment to --for in its place."))
+        };
+        self.found.iter().filter_map(warning).collect()
     }
 
     /// The folders of them all, in the lock's order.

@@ -333,6 +333,7 @@ fn without_the_environment_install_succeeds_and_programs_are_refused() {
     for command in ["run -- /bin/true", "env", "test --no-gpu", "image -o app.sif"] {
         world.run(command).exits(1).says("./.venv isn't here, and it supplies cudart, cublas").says("torch 2.6.0");
     }
+    world.run("status").ok().says("./.venv isn't here").says("Create it first");
     world.run_with("VIRTUAL_ENV", world.outside("elsewhere"), "env").ok().prints("elsewhere/lib/python3.11");
 }
 
@@ -361,4 +362,21 @@ fn rpath_leaves_an_environment_with_its_own_cuda_alone() {
     let names = files_under(&world.path(SITE)).into_iter();
     names.filter_map(|name| name.strip_suffix(".dist-info").map(str::to_owned)).for_each(|it| uninstall(&world, &it));
     world.run("rpath .venv").ok().prints("libtorch_cuda.so");
+}
+
+#[test]
+fn an_environment_that_is_unlike_its_pins_gets_a_warning() {
+    let world = with_torch(World::new());
+    let commands = ["install --no-test --driver 550 --for requirements.txt", "run -- /bin/true", "status"];
+    world.write("requirements.txt", "torch==2.6.0+cu122\n");
+    for command in commands {
+        world.run(command).ok().says(".venv has torch 2.6.0 for CUDA 12.4, and the lock has CUDA 12.2");
+    }
+    world.write("requirements.txt", "torch>=2.5,<2.6\n");
+    world.write(".python-version", "3.11\n");
+    for command in commands {
+        world.run(command).ok().never("warning");
+    }
+    WHEELS.iter().for_each(|(name, version, ..)| uninstall(&world, &format!("nvidia_{name}_cu12-{version}")));
+    world.run("env").ok().says(".venv has none of them");
 }

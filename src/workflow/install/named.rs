@@ -76,6 +76,7 @@ pub(super) fn install(
     }
     // With several, `run` warns about the one that it takes.
     if let [job] = &jobs[..] {
+        context.reporter().warn_all(job.python.iter().flat_map(PythonEnvironments::unlike_pins));
         context.reporter().warn_all(clash_warnings(job.context, &job.prefix, job.python.as_ref()));
     }
     if !options.dry_run && options.test != TestMode::Skip {

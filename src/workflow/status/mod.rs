@@ -18,6 +18,7 @@ pub use machine::MachineStatus;
 pub use prefix::{PrefixOrigin, PrefixState, PrefixStatus};
 
 use super::lock_check::CheckedLock;
+use super::python_environments::PythonEnvironments;
 use super::{Context, lossy_path};
 use crate::error::{ErrorKind, Result};
 use crate::model::{Arch, Component, Package, Source, Version};
@@ -95,6 +96,13 @@ fn status_of_one(context: &Context) -> Result<Outcome> {
     // With a site's toolkit as the prefix, the lock's release isn't what would run here.
     let would_run = if prefix.state == PrefixState::Foreign { None } else { locked };
     let machine = MachineStatus::new(&context.process, installed.as_ref(), would_run, &advice)?;
+
+    if let Some(locked) = locked {
+        let python = PythonEnvironments::look(context, &project, &folder, locked);
+        let absent = python.require_present().err();
+        let absent = absent.map(|error| format!("Programs won't start: {}. {}", error.message, error.hints.join(" ")));
+        context.reporter().warn_all(absent.into_iter().chain(python.pin_warnings()));
+    }
 
     let advise = |command: &str| context.process.advise(command);
     let next_step = match (lock.state, prefix.state) {
