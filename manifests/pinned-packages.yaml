@@ -7,7 +7,10 @@
 #   aliases      extras that stand for a tag
 #   indexes      parts of an address that mark the project's own index, whose folder names the CUDA
 #   supplies     the components that pip installs with it: with any of `extras`, or always, and for those `versions`
+#   requires     for ranges of its versions, the oldest of NVIDIA's wheels that it accepts, in pip's syntax. They also limit
+#                what cudapin installs in their place. The runtime's stands for the other libraries of its release.
 # Source: the Requires-Dist lines of the wheels that framework-builds.yaml marks as checked.
+# The minimums of JAX before 0.4.30 are second-hand. Those of TensorFlow before 2.22 are the CUDA that it was built with.
 frameworks:
   torch:
     packages: [torch, pytorch, pytorch-gpu, pytorch-cpu]
@@ -29,12 +32,23 @@ frameworks:
       - extras: &jax [cuda, cuda12, cuda13, cuda11-pip, cuda12-pip, with-cuda]
         components: [cudart, cublas, cufft, cusparse, cusolver, cupti, cudnn, nccl, nvjitlink, nvvm]
       - {extras: *jax, versions: ">=0.6.2", components: [nvrtc, nvshmem]}
+    requires:
+      ">=0.4.26": [nvidia-cuda-runtime-cu12>=12.1.105, nvidia-cublas-cu12>=12.1.3.1]
+      ">=0.4.36": [nvidia-cuda-nvcc-cu12>=12.6.85]
+      ">=0.4.31,<0.6": ["nvidia-cudnn-cu12<10.0,>=9.1"]
+      ">=0.6,<0.11.2": ["nvidia-cudnn-cu12<10.0,>=9.8"]
+      ">=0.11.2": ["nvidia-cudnn-cu12<10.0,>=9.10.2.21"]
   tensorflow:
     packages: [tensorflow, tensorflow-gpu, tensorflow-cpu, tf-nightly]
     supplies:
       - {extras: [and-cuda], versions: ">=2.14", components: [cudart, cublas, curand, cufft, cusparse, cusolver, cupti, cudnn, nccl, nvvm]}
       - {extras: [and-cuda], versions: ">=2.15", components: [nvrtc, nvjitlink]}
       - {extras: [and-cuda], versions: ">=2.22", components: [nvshmem]}
+    requires:
+      "=2.15": [nvidia-cuda-runtime-cu12>=12.2]
+      ">=2.16,<2.18": [nvidia-cuda-runtime-cu12>=12.3]
+      ">=2.18": [nvidia-cuda-runtime-cu12>=12.5]
+      ">=2.22": ["nvidia-cudnn-cu12<10.0,>=9.10.2.21"]
   cupy:
     packages: [cupy-cuda*, cupy]
     supplies:

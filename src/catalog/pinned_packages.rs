@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::model::{Component, VersionRange};
@@ -28,6 +29,7 @@ pub struct FrameworkPins {
     pub aliases: BTreeMap<String, String>,
     pub indexes: Vec<String>,
     pub supplies: Vec<WheelDependencies>,
+    pub requires: IndexMap<VersionRange, Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]

@@ -26,11 +26,12 @@ impl NvidiaRequirement {
         let wheel = split_wheel_project(&project).0;
         let component =
             Component::selectable().find(|it| it.archive_names(Source::Wheels).iter().any(|it| it.name == wheel))?;
+        let is_optional = marker.contains("extra");
         let mut versions = VersionRange::default();
         for clause in clauses.trim_matches([' ', '(', ')']).split(',') {
-            versions.intersect(&range_of(component, clause.trim()).unwrap_or_default());
+            versions.intersect(&range_of(component, clause.trim(), is_optional).unwrap_or_default());
         }
-        Some(Self { project, component, versions, is_optional: marker.contains("extra") })
+        Some(Self { project, component, versions, is_optional })
     }
 
     pub fn is_for(&self, cuda_major: u32) -> bool {
@@ -44,10 +45,15 @@ pub fn is_wheel_for(project: &str, cuda_major: u32) -> bool {
 }
 
 /// An exact pin is loosened: the release decides a toolkit library's version, and the catalog has only the newest patch of
-/// an add-on's line.
-fn range_of(component: Component, clause: &str) -> Option<VersionRange> {
+/// an add-on's line. The runtime in an extra is the one that the framework was built with, so none older will do.
+fn range_of(component: Component, clause: &str, is_optional: bool) -> Option<VersionRange> {
     let range = if let Some(exact) = clause.strip_prefix("==") {
-        (component.kind() == Kind::AddOn).then(|| format!("={}", exact.split('.').take(2).join(".")))?
+        let line = exact.split('.').take(2).join(".");
+        match component.kind() {
+            Kind::AddOn => format!("={line}"),
+            _ if component == Component::CUDART && is_optional => format!(">={line}"),
+            _ => return None,
+        }
     } else if let Some(compatible) = clause.strip_prefix("~=") {
         format!(">={compatible},={}", compatible.rsplit_once('.')?.0)
     } else {

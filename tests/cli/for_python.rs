@@ -380,3 +380,12 @@ fn an_environment_that_is_unlike_its_pins_gets_a_warning() {
     WHEELS.iter().for_each(|(name, version, ..)| uninstall(&world, &format!("nvidia_{name}_cu12-{version}")));
     world.run("env").ok().says(".venv has none of them");
 }
+
+#[test]
+fn the_runtime_in_an_extra_is_the_oldest_that_will_do() {
+    let world = World::bare();
+    let build_info = ("tensorflow/python/platform/build_info.py", &b"[('cuda_version', '12.3')]"[..]);
+    wheel(&world, "tensorflow-2.17.1", &["nvidia-cuda-runtime-cu12==12.3.101; extra == 'and-cuda'"], &[build_info]);
+    assert!(lock(&world, "--driver 525").0.starts_with("12.9"));
+    assert_eq!(lock(&world, "--driver 550").0, "12.4.1");
+}

@@ -143,3 +143,13 @@ fn a_wheel_with_its_own_libraries_doesnt_borrow_another_packages_cuda() {
         assert_eq!(lock(&world, &format!("--for requirements.txt --dry-run {flags}")).ok().json()["cuda"], "12.4.1");
     }
 }
+
+#[test]
+fn a_pinned_framework_gets_no_older_cuda_than_it_accepts() {
+    for pin in ["jax[cuda12-local]==0.10.2", "jax[cuda12-local]", "tensorflow==2.17.1", "tensorflow==2.21.0"] {
+        let world = World::bare();
+        world.write("requirements.txt", pin);
+        let ran = world.run("lock --json --driver 525 --glibc 2.28 --arch x86_64 --for requirements.txt");
+        assert!(ran.ok().says("minor compatibility").json()["cuda"].as_str().unwrap().starts_with("12.9"), "{pin}");
+    }
+}

@@ -66,7 +66,8 @@ impl Installation {
                 BuiltFor::Cuda(cuda) => Some(cuda),
                 BuiltFor::Unknown => None,
             };
-            let found = FrameworkFacts { framework: pinned.framework, version, cuda, requirements: Vec::new() };
+            let requirements = pinned.requirements(version.as_deref());
+            let found = FrameworkFacts { framework: pinned.framework, version, cuda, requirements };
             if !listing.is_complete {
                 pinned.add_dependencies(&found, &mut this.facts);
             }
@@ -252,6 +253,13 @@ impl<'a> Pinned<'a> {
             is_asked && version.as_ref().is_some_and(|version| rule.versions.contains(version))
         };
         self.names.supplies.iter().filter(applies).collect()
+    }
+
+    /// What its wheels will require of NVIDIA's.
+    fn requirements(&self, pinned: Option<&str>) -> Vec<String> {
+        let Some(version) = self.installed_version(pinned).filter(|_| !self.main().is_conda) else { return Vec::new() };
+        let applicable = self.names.requires.iter().filter(|(versions, _)| versions.contains(&version));
+        applicable.flat_map(|(_, lines)| lines).cloned().collect()
     }
 
     /// A framework that isn't pinned gets its newest version.
