@@ -45,6 +45,17 @@ impl VersionRange {
         self.0.is_empty()
     }
 
+    /// Whether no version is in it. Its lowest would be zero, or at or just after one of the clauses.
+    pub fn is_empty(&self) -> bool {
+        let bounds = self.0.iter().flat_map(|Clause { parts, .. }| {
+            let mut next = parts.clone();
+            next.last_mut().into_iter().for_each(|last| *last = last.saturating_add(1));
+            [parts.clone(), next]
+        });
+        let mut candidates = bounds.chain([vec![0]]).filter_map(|parts| parts.iter().join(".").parse::<Version>().ok());
+        !candidates.any(|version| self.contains(&version))
+    }
+
     pub fn intersect(&mut self, other: &Self) {
         self.0 = self.0.iter().chain(&other.0).unique().cloned().collect();
     }

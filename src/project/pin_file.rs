@@ -18,6 +18,7 @@ impl SettingSources<'_> {
         if let Some(found) = unknown_build.filter(|_| cuda.is_none()) {
             return Err(self.unknown_cuda(path, &found));
         }
+        self.process.reporter.warn_all(facts.conflicts(name));
         // The lock's copy stays, so that a change to a later cudapin's manifests doesn't make the lock outdated.
         let is_unchanged = |locked: &&Consumer| {
             !self.upgrade && locked.python.as_ref().is_some_and(|old| facts.contents().changes_from(old).is_empty())

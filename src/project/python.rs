@@ -108,6 +108,7 @@ impl SettingSources<'_> {
         if facts.frameworks.is_empty() && facts.supplies.is_empty() {
             return Ok(None);
         }
+        self.process.reporter.warn_all(facts.conflicts(name));
         // With no framework, or only one that is mostly there for the CPU, it's the other packages that use CUDA.
         let needs_scan = environment.cuda_builds().iter().all(Build::is_incidental);
         let path = match locked.and_then(|locked| locked.python.as_ref()?.path.clone()) {

@@ -110,6 +110,27 @@ impl Facts {
         Some(series.unwrap_or(first).clone())
     }
 
+    /// A warning for each two frameworks that accept no version of a component in common.
+    pub fn conflicts(&self, name: &str) -> Vec<String> {
+        let cuda = self.release();
+        let all = self.frameworks.iter().map(|it| (it.record().describe(&it.framework.name), it.needs(cuda.as_ref())));
+        let mut warnings = Vec::new();
+        for [(one, ones), (other, others)] in all.array_combinations() {
+            let conflict = ones.iter().find_map(|(component, range)| {
+                let (theirs, mut common) = (others.get(component)?, range.clone());
+                common.intersect(theirs);
+                common.is_empty().then(|| format!("{component}{range}, and {other} needs {component}{theirs}"))
+            });
+            warnings.extend(conflict.map(|needs| {
+                format!(
+                    "In {name}, {one} needs {needs}. One of them may fail or use the CPU. \
+                     Choose versions that agree, or give each a Python environment of its own."
+                )
+            }));
+        }
+        warnings
+    }
+
     /// Several libraries have one soname in two CUDA majors, so no library path can serve both.
     fn check_one_major(&self, name: &str) -> Result<()> {
         let stated = self.frameworks.iter().filter(|found| found.cuda.is_some());

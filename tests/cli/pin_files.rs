@@ -153,3 +153,13 @@ fn a_pinned_framework_gets_no_older_cuda_than_it_accepts() {
         assert!(ran.ok().says("minor compatibility").json()["cuda"].as_str().unwrap().starts_with("12.9"), "{pin}");
     }
 }
+
+#[test]
+fn frameworks_that_need_different_cudnns_are_both_named() {
+    let world = World::bare();
+    world.write("requirements.txt", "torch==2.3.1\nonnxruntime-gpu==1.20.2\n");
+    let conflict = "torch 2.3.1 for CUDA 12.1 needs cudnn=8, and onnxruntime 1.20.2 for CUDA 12 needs cudnn=9";
+    lock(&world, "--for requirements.txt").ok().says(conflict);
+    world.write("requirements.txt", "torch==2.4.1\nonnxruntime-gpu==1.20.2\n");
+    lock(&world, "--for requirements.txt").ok().never("warning");
+}
