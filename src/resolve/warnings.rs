@@ -136,7 +136,7 @@ pub fn header_clash(cuda: ReleaseVersion, targets: &[Target], packages: &[Packag
 }
 
 /// Signs that a target was written down wrongly. No choice of release can help with these.
-fn contradictions(target: &Target) -> Vec<String> {
+pub(super) fn contradictions(target: &Target) -> Vec<String> {
     let mut found = Vec::new();
     let name = target.driver_name();
     // The table of driver branches covers neither Jetson's numbering nor drivers that came out after it.

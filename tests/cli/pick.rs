@@ -83,3 +83,9 @@ fn the_guides_table_is_what_pick_gives() {
         assert_eq!(ran.ok().stdout.trim().replace('\n', " "), requirements);
     }
 }
+
+#[test]
+fn a_driver_that_cant_drive_its_gpu_gets_a_warning() {
+    let ran = World::bare().run("pick torch --driver 535 --gpu b200 --python 3.12 --glibc 2.28 --arch x86_64");
+    ran.ok().says("came out after driver 535");
+}

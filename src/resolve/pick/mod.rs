@@ -7,6 +7,7 @@ mod tests;
 
 use itertools::Itertools;
 
+use super::warnings::contradictions;
 use super::{DriverFit, no_driver, unknown_gpus};
 use crate::catalog::{FrameworkSpec, PublishedBuild};
 use crate::error::Result;
@@ -173,6 +174,7 @@ impl Query<'_> {
                     "No driver is known, so {build} is unchecked. Give --driver or --target to check it."
                 ));
             }
+            warnings.extend(contradictions(target));
             warnings.extend(unknown_gpu_warning(build, target));
         }
         warnings.into_iter().unique().collect()
