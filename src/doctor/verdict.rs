@@ -12,6 +12,8 @@ use crate::model::{Arch, Component, CudaVersion, Gpu, Kind, Numbering, Target, V
 use crate::resolve::{DriverFit, driver_fit, gpu_obstacle};
 use crate::toolkit::CudaLibrary;
 
+const ANOTHER_PYTHON: &str = "Make the environment again with another Python: the target's own, or one from uv or conda, which runs on an older glibc.";
+
 #[derive(Serialize)]
 pub struct Verdict {
     pub subject: String,
@@ -37,6 +39,8 @@ pub struct Subject {
     pub may_load_ptx: bool,
     /// The newest that its files need. `None` in an image, which brings its own.
     pub glibc: Option<Version>,
+    /// The file that needs that glibc, if it's one of many.
+    pub glibc_file: Option<GlibcFile>,
     pub arch: Option<Arch>,
     /// What stops it on any machine. Each has its own finding.
     pub blockers: Vec<String>,
@@ -48,6 +52,12 @@ pub struct Subject {
     pub is_optional: bool,
     /// What to do when a machine doesn't fit.
     pub fix: String,
+}
+
+pub struct GlibcFile {
+    pub name: String,
+    /// It belongs to the Python that loads the subject, so another build of the subject wouldn't help.
+    pub is_pythons: bool,
 }
 
 /// What is known about a subject on one machine.
@@ -113,12 +123,17 @@ impl Subject {
                 None => assessment.doubts.push(format!("it's built for {arch}, and no --arch is given")),
             }
         }
+        let it = match &self.glibc_file {
+            Some(GlibcFile { name, is_pythons: true }) => format!("its Python's {name}"),
+            Some(GlibcFile { name, .. }) => format!("its {name}"),
+            None => "it".to_owned(),
+        };
         match (&self.glibc, &reading.glibc) {
             (Some(needs), Some(has)) if needs > has => {
-                assessment.obstacles.push(("glibc-too-old", format!("it needs glibc {needs}, not {has}")));
+                assessment.obstacles.push(("glibc-too-old", format!("{it} needs glibc {needs}, not {has}")));
             }
             (Some(needs), None) if *needs > crate::host::glibc() => {
-                assessment.doubts.push(format!("it needs glibc {needs}, and no --glibc is given"));
+                assessment.doubts.push(format!("{it} needs glibc {needs}, and no --glibc is given"));
             }
             _ => {}
         }
@@ -222,7 +237,9 @@ impl Subject {
         };
         let finding = |(code, reasons): (&'static str, Vec<String>)| {
             let message = format!("{} doesn't run on {place}: {}.", self.name, reasons.join("; "));
-            Finding::error(code, &self.at, message, &self.fix).error_if(!self.is_optional && !is_tolerated)
+            let is_pythons = code == "glibc-too-old" && self.glibc_file.as_ref().is_some_and(|file| file.is_pythons);
+            let fix = if is_pythons { ANOTHER_PYTHON } else { self.fix.as_str() };
+            Finding::error(code, &self.at, message, fix).error_if(!self.is_optional && !is_tolerated)
         };
         let own = assessment.obstacles.iter().filter(|obstacle| Some(*obstacle) != machine.hidden_driver.as_ref());
         own.cloned().into_group_map().into_iter().sorted().map(finding).collect()

@@ -235,3 +235,17 @@ fn a_name_that_is_only_guessed_is_not_missing() {
     doctor(&world, "opt", "true", "");
     doctor(&world, &module, "", "");
 }
+
+#[test]
+fn a_glibc_that_only_python_needs_calls_for_another_python() {
+    let world = World::bare();
+    Venv(&world, "venv").torch();
+    let check = |glibc: &str| doctor(&world, &format!("venv {A100} --glibc {glibc}"), "false", "error:glibc-too-old");
+    check("2.17").prints("its libtorch_global_deps.so needs glibc 2.25").prints("cudapin pick torch");
+    // glibc 2.26 added this function.
+    let source = "void *reallocarray(void *, unsigned long, unsigned long); void *grow(void *p) { return reallocarray(p, 1, 1); }";
+    world.library("python/libpython3.11.so.1.0", source, "");
+    let flags = "python/libpython3.11.so.1.0 -Wl,-rpath,$ORIGIN/../../python";
+    world.compile("venv/bin/python", "int main(void) { return 0; }", flags);
+    check("2.25").prints("Python's libpython3.11.so.1.0 needs glibc 2.26").prints("another Python").never("pick");
+}

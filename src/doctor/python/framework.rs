@@ -5,9 +5,10 @@ use itertools::Itertools;
 use super::import::{Import, Lack};
 use super::{Surroundings, clashes};
 use crate::activate::{LIBRARY_PATH, is_stubs_folder};
-use crate::doctor::verdict::Subject;
+use crate::doctor::verdict::{GlibcFile, Subject};
 use crate::doctor::{Finding, Report, fit, loaded};
 use crate::elf::GpuCode;
+use crate::elf::loader::Object;
 use crate::model::{Component, Version, major_of};
 use crate::python::{Build, BuiltFor};
 use crate::toolkit::CudaLibrary;
@@ -18,6 +19,16 @@ fn describe(lacks: &[&Lack]) -> String {
 
 fn components(lacks: &[&Lack]) -> String {
     lacks.iter().map(|lack| lack.component).join(", ")
+}
+
+/// The newest glibc that the process's libraries need, and the last one that needs it. The interpreter is left out, because
+/// each machine has its own copy of a system's Python.
+fn newest_glibc(objects: &[Object]) -> Option<(Version, GlibcFile)> {
+    let needs = objects.iter().skip(1).filter_map(|object| Some((loaded::glibc_needed(object.found.iter())?, object)));
+    let (glibc, object) = needs.max_by(|(one, _), (other, _)| one.cmp(other))?;
+    let mut chain = std::iter::successors(Some(object), |object| objects.get(object.parent?));
+    let is_pythons = !chain.any(|object| object.by_dlopen);
+    Some((glibc, GlibcFile { name: loaded::file_name(&object.name).to_owned(), is_pythons }))
 }
 
 impl<'a> Surroundings<'a> {
@@ -56,12 +67,13 @@ impl<'a> Surroundings<'a> {
     pub fn check_framework(&self, build: &Build, cuda: Option<&Version>, report: &mut Report) -> (Subject, Import<'a>) {
         let import = self.import(build, cuda);
         let Import { resolved, .. } = &import;
+        let (glibc, glibc_file) = newest_glibc(&resolved.loader.objects).unzip();
         let mut subject = Subject {
             cuda: cuda.cloned(),
             gpu_code: self.gpu_code_of(build),
             libraries: loaded::identified(resolved),
-            // Each machine has its own copy of a system's Python.
-            glibc: loaded::glibc_needed(resolved.loader.loaded().skip(1)),
+            glibc,
+            glibc_file,
             arch: resolved.loader.loaded().next().and_then(|interpreter| interpreter.needs.arch),
             ..self.subject_for(build)
         };
