@@ -46,6 +46,14 @@ pub fn can_read(environment: &LockedEnvironment) -> bool {
     can_parse(environment) && environment.has_each_requested(&DEFAULTS)
 }
 
+/// Whether a lock that 0.1.0 can read stays so with this request. It may do without the newer parts that it already does
+/// without, but a component that is newly asked for comes with all of its own.
+pub fn can_keep(locked: &LockedEnvironment, request: &Request) -> bool {
+    let done_without = locked.request.optional_components(locked.cuda);
+    let mut parts = request.optional_components(locked.cuda).into_iter();
+    can_read(locked) && can_parse_request(request) && parts.all(|it| knows_component(it) || done_without.contains(&it))
+}
+
 // The patterns and the `match` below are exhaustive on purpose. A new field or source won't compile until someone has
 // decided whether it needs format 2.
 

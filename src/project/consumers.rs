@@ -26,6 +26,8 @@ enum Entry {
     Tree(SourceTree),
     /// A Python environment, or a file of pins. An environment's files are scanned only if no framework says what it needs.
     Python(Consumer, Vec<FileNeed>),
+    /// A Python environment, with the consumer that a lock in format 1 has for it.
+    Unrecorded(Consumer, Environment),
 }
 
 impl SettingSources<'_> {
@@ -52,12 +54,17 @@ impl SettingSources<'_> {
         let mut consumers = Vec::new();
         let mut file_needs = Vec::new();
         let mut optional = Vec::new();
+        let mut unrecorded = Vec::new();
         for entry in entries {
             match entry {
                 Entry::Known(consumer) => consumers.push(consumer),
                 Entry::Python(consumer, needs) => {
                     consumers.push(consumer);
                     file_needs.extend(needs);
+                }
+                Entry::Unrecorded(consumer, environment) => {
+                    unrecorded.push((consumer.name.clone(), environment));
+                    consumers.push(consumer);
                 }
                 Entry::Tree(tree) => {
                     consumers.push(tree.consumer);
@@ -73,6 +80,7 @@ impl SettingSources<'_> {
         }
         consumers.sort_by(|a, b| a.name.cmp(&b.name));
         request.consumers = consumers.into_iter().unique().collect();
+        file_needs.extend(self.review_unrecorded(request, &unrecorded)?);
         check_supplies_agree(request)?;
         self.mention_optional(&optional, request);
         Ok(file_needs)
@@ -95,6 +103,9 @@ impl SettingSources<'_> {
         if let Some(environment) =
             Environment::at(&path).filter(|_| !value.is_empty() && !inspect::is_source_tree(&path))
         {
+            if let Some(locked) = self.locked_without_record(&name, &environment) {
+                return Ok(Entry::Unrecorded(locked.clone(), environment));
+            }
             if let Some((consumer, needs)) = self.read_environment(&environment, &name)? {
                 return Ok(Entry::Python(consumer, needs));
             }
@@ -139,11 +150,11 @@ impl SettingSources<'_> {
             Entry::Known(consumer) | Entry::Python(consumer, _) | Entry::Tree(SourceTree { consumer, .. }) => {
                 format_1::can_parse_consumer(consumer)
             }
+            Entry::Unrecorded(..) => true,
             Entry::Scanned { name, needs } => self.locked_consumer(name).is_some() || needs.iter().all(is_in_format_1),
         };
         !self.upgrade
-            && self.locked.is_some_and(format_1::can_read)
-            && format_1::can_parse_request(request)
+            && self.locked.is_some_and(|locked| format_1::can_keep(locked, request))
             && entries.iter().all(allows_format_1)
     }
 

@@ -105,7 +105,7 @@ impl SettingSources<'_> {
     ) -> Result<Option<(Consumer, Vec<FileNeed>)>> {
         let facts = environment.own_cuda().facts;
         let locked = self.locked_consumer(name).filter(|_| !self.upgrade);
-        if facts.frameworks.is_empty() && facts.supplies.is_empty() {
+        if facts.is_empty() {
             return Ok(None);
         }
         self.process.reporter.warn_all(facts.conflicts(name));
@@ -116,18 +116,13 @@ impl SettingSources<'_> {
             Some(recorded) if self.overrides.consumers.is_empty() => recorded,
             _ => self.project.path_to(environment),
         };
-        if let Some(locked) = locked {
-            if self.locked.is_some_and(format_1::can_read) {
-                self.warn_of_format_1(name);
-                return Ok(Some((locked.clone(), Vec::new())));
-            }
-            if locked.python.is_some()
-                && !needs_scan
-                && locked.location() == path
-                && describe_python_change(locked, &facts.contents()).is_none()
-            {
-                return Ok(Some((locked.clone(), Vec::new())));
-            }
+        if let Some(locked) = locked
+            && locked.python.is_some()
+            && !needs_scan
+            && locked.location() == path
+            && describe_python_change(locked, &facts.contents()).is_none()
+        {
+            return Ok(Some((locked.clone(), Vec::new())));
         }
         let mut consumer = facts.consumer(name, Some(path))?;
         consumer.python.iter_mut().for_each(|record| add_gpu_code(record, environment));
@@ -161,10 +156,13 @@ impl SettingSources<'_> {
 
     /// With no `for` in the flags or `cudapin.yaml`, the lock's consumers stay. Only `--upgrade` reads its environments anew.
     pub(super) fn review_locked_environments(&self, request: &mut Request) -> Result<()> {
+        let mut unrecorded = Vec::new();
         for consumer in &mut request.consumers {
             self.review_locked_pin_file(consumer, request.cuda.as_ref())?;
             let Some(environment) = self.project.python_environment(self.process, consumer) else { continue };
-            if self.upgrade || self.locked.is_some_and(format_1::can_read) {
+            if self.locked_without_record(&consumer.name, &environment).is_some() {
+                unrecorded.push((consumer.name.clone(), environment));
+            } else if self.upgrade {
                 if let Some((read, _)) = self.read_environment(&environment, &consumer.name)? {
                     *consumer = read;
                 }
@@ -173,7 +171,35 @@ impl SettingSources<'_> {
                 self.process.reporter.warn(format_args!("{change} {advice}."));
             }
         }
-        Ok(())
+        self.review_unrecorded(request, &unrecorded).map(drop)
+    }
+
+    /// A format 1 lock's consumer for an environment with frameworks or CUDA, which that format can't record.
+    pub(super) fn locked_without_record(&self, name: &str, environment: &Environment) -> Option<&Consumer> {
+        let is_format_1 = !self.upgrade && self.locked.is_some_and(format_1::can_read);
+        self.locked_consumer(name).filter(|_| is_format_1 && !environment.own_cuda().facts.is_empty())
+    }
+
+    /// Such consumers stay for as long as the lock stays in format 1. The rest of the request must be final.
+    pub(super) fn review_unrecorded(
+        &self,
+        request: &mut Request,
+        environments: &[(String, Environment)],
+    ) -> Result<Vec<FileNeed>> {
+        let stays = self.locked.is_some_and(|locked| format_1::can_keep(locked, request));
+        let mut file_needs = Vec::new();
+        for consumer in &mut request.consumers {
+            let Some((name, environment)) = environments.iter().find(|(name, _)| *name == consumer.name) else {
+                continue;
+            };
+            if stays {
+                self.warn_of_format_1(name);
+            } else if let Some((read, needs)) = self.read_environment(environment, name)? {
+                *consumer = read;
+                file_needs.extend(needs);
+            }
+        }
+        Ok(file_needs)
     }
 
     fn warn_of_format_1(&self, name: &str) {

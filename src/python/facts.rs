@@ -60,6 +60,11 @@ impl FrameworkFacts {
 }
 
 impl Facts {
+    /// Whether it has neither a framework nor CUDA of its own.
+    pub fn is_empty(&self) -> bool {
+        self.frameworks.is_empty() && self.supplies.is_empty()
+    }
+
     /// `name` is what the lock calls it. `path` is an environment's root, relative to the project; a file of pins has none.
     pub fn consumer(&self, name: &str, path: Option<String>) -> Result<Consumer> {
         self.check_one_major(name)?;

@@ -187,6 +187,14 @@ fn a_lock_from_0_1_0_is_kept_until_an_upgrade() {
     world.run("lock --for .venv").ok().says("Run `cudapin lock --upgrade --for .venv`");
     assert_eq!(world.read("cudapin.lock"), old);
     world.run("lock --upgrade --for .venv").ok().prints("CUDA 12.4.1").prints("Nothing to install");
+
+    // Once the lock needs format 2 anyway, there is nothing to keep.
+    world.write("requirements.txt", "cupy-cuda12x");
+    for flags in ["--for .venv --with nvcc", "--with nvcc", "--for .venv --for requirements.txt"] {
+        world.write("cudapin.lock", &old);
+        world.run(&format!("lock {flags}")).ok().prints("CUDA 12.4.1").never("doesn't record");
+        world.run(&format!("lock --check {flags}")).ok();
+    }
 }
 
 #[test]
