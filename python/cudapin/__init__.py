@@ -34,11 +34,8 @@ def check(*frameworks: str, no_gpu: bool = False, quiet: bool = False) -> Report
     Raises:
         NoFrameworkError: A name is unknown or isn't installed, or there is no framework at all.
     """
-    kinds = select(frameworks)
-    if not frameworks:
-        kinds = [kind for kind in kinds if kind.name in sys.modules] or kinds
     report = Report([])
-    for kind in kinds:
+    for kind in select(frameworks, preferred=sys.modules):
         result = FrameworkReport(kind.name)
         with _memory_on_demand(kind):
             run_stages(kind(owns_process=False), result, "no_gpu was given" if no_gpu else None)

@@ -176,6 +176,9 @@ fn check_tests_the_callers_own_process_and_leaves_its_settings_alone() {
     python("", all).ok().prints("jax\n").prints("Verdict: passed");
     let imported = "import cudapin, jax; assert cudapin.check()";
     python("", imported).ok().never("torch");
+    // This numba has no numba-cuda, so it counts only when it's all that the process uses.
+    python("no-start", "import cudapin, numba; assert cudapin.check()").exits(1).prints("numba").never("torch");
+    python("", "import cudapin, numba, torch; assert cudapin.check()").ok().never("numba");
     python("falls-back", imported).exits(1).prints("Verdict: failed");
     python("", "import cudapin; assert cudapin.check('torch', no_gpu=True)").exits(1).prints("Verdict: no-gpu");
     python("", "import cudapin; cudapin.check('tourch')").exits(1).says("NoFrameworkError: `tourch` isn't one of");

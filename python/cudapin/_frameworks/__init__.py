@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Container, Sequence
 
 from .base import Framework, KernelFramework, ModelFramework, mapped_files
 from .cupy import CuPy
@@ -26,8 +26,8 @@ def installed() -> list[type[Framework]]:
     return [kind for kind in _ALL if kind.is_installed()]
 
 
-def select(names: Sequence[str]) -> list[type[Framework]]:
-    """Return the frameworks with these names. With no names, return those that are installed."""
+def select(names: Sequence[str], preferred: Container[str] = ()) -> list[type[Framework]]:
+    """Return the frameworks with these names. With no names, return those in `preferred`, or else all installed."""
     known, found = [kind.name for kind in _ALL], installed()
     for name in names:
         if name not in known:
@@ -38,4 +38,5 @@ def select(names: Sequence[str]) -> list[type[Framework]]:
         return [kind for kind in found if kind.name in names]
     if not found:
         raise NoFrameworkError(f"none of {', '.join(known)} is installed")
+    found = [kind for kind in found if kind.name in preferred] or found
     return [kind for kind in found if kind.is_meant_for_gpus()] or found
