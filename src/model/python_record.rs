@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, Component, CudaRange, ReleaseVersion, Version, VersionRange};
+use super::{Arch, Capability, Component, CudaRange, ReleaseVersion, Version, VersionRange};
 
 /// The part of a `Consumer` that only Python has. `python::Facts::consumer` makes one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -48,6 +48,12 @@ pub struct FrameworkRecord {
     /// The oldest GPU that it has PTX for, which later GPUs can run too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ptx: Option<Capability>,
+    /// The architecture of an installed build.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arch: Option<Arch>,
+    /// The oldest glibc that its wheel is for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub glibc: Option<Version>,
 }
 
 impl PythonRecord {

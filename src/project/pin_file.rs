@@ -29,7 +29,7 @@ impl SettingSources<'_> {
         let mut consumer = facts.consumer(name, None)?;
         // The table has only wheels, and each architecture's has other GPUs.
         if let ([arch], Some(record), false) = (&archs[..], &mut consumer.python, has_conda_packages) {
-            add_published_gpu_code(record, *arch);
+            add_published_platform(record, *arch);
         }
         Ok(Some(consumer))
     }
@@ -70,8 +70,8 @@ impl SettingSources<'_> {
     }
 }
 
-/// So that the lock can warn of a target's GPU that a pinned wheel has no code for.
-fn add_published_gpu_code(record: &mut PythonRecord, arch: Arch) {
+/// So that the lock can warn of a target whose GPU or glibc a pinned wheel isn't built for.
+fn add_published_platform(record: &mut PythonRecord, arch: Arch) {
     for (name, pinned) in &mut record.frameworks {
         let Some((version, cuda)) = pinned.version.as_deref().and_then(release_of).zip(pinned.cuda.as_ref()) else {
             continue;
@@ -81,6 +81,7 @@ fn add_published_gpu_code(record: &mut PythonRecord, arch: Arch) {
         if let Some(wheel) = matching.find_map(|build| build.wheel(arch)) {
             pinned.gpus = wheel.cubins.iter().flatten().map(|cubin| cubin.capability).collect();
             pinned.ptx = wheel.ptx;
+            pinned.glibc = Some(wheel.glibc.clone());
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::{LOCK_FILE, Project, SettingSources};
-use crate::catalog::{Framework, preset};
+use crate::catalog::preset;
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::inspect::{self, FileNeed};
@@ -71,9 +71,12 @@ pub fn describe_python_change(locked: &Consumer, now: &PythonRecord) -> Option<S
     Some(format!("{} has changed since {LOCK_FILE} was written: {first}{others}.", locked.location()))
 }
 
-fn add_gpu_code(record: &mut PythonRecord, environment: &Environment) {
-    for (name, framework) in &mut record.frameworks {
-        let code = Framework::named(name).and_then(|it| environment.gpu_code(it)).unwrap_or_default();
+/// So that the lock can warn of a target that a framework isn't built for.
+fn add_platforms(record: &mut PythonRecord, environment: &Environment) {
+    for build in environment.builds() {
+        let Some(framework) = record.frameworks.get_mut(&build.framework.name) else { continue };
+        (framework.arch, framework.glibc) = (build.package.arch(), build.package.glibc());
+        let code = environment.gpu_code(build.framework).unwrap_or_default();
         framework.gpus = code.iter().filter(|build| !build.ptx).map(|build| build.capability).collect();
         framework.ptx = code.iter().filter(|build| build.ptx).map(|build| build.capability).min();
     }
@@ -125,7 +128,7 @@ impl SettingSources<'_> {
             return Ok(Some((locked.clone(), Vec::new())));
         }
         let mut consumer = facts.consumer(name, Some(path))?;
-        consumer.python.iter_mut().for_each(|record| add_gpu_code(record, environment));
+        consumer.python.iter_mut().for_each(|record| add_platforms(record, environment));
         let mut file_needs = Vec::new();
         if needs_scan {
             file_needs = inspect::needs_under(self.process, &environment.root)?;

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use crate::disk::FileSystem;
-use crate::model::Version;
+use crate::model::{Arch, Version};
 
 /// For one package's list of files. TensorFlow's is about 2 MiB.
 const MAX_RECORD_BYTES: u64 = 64 << 20;
@@ -39,6 +39,7 @@ pub enum Origin {
 #[serde(default)]
 struct CondaRecord {
     depends: Vec<String>,
+    subdir: String,
     files: Vec<PathBuf>,
 }
 
@@ -117,6 +118,30 @@ impl Installed {
             }
             Origin::Conda { record, .. } => self.read_conda_record(record).depends,
         }
+    }
+
+    /// `None` if it runs on any, or doesn't say.
+    pub fn arch(&self) -> Option<Arch> {
+        let mut all = [Arch::X86_64, Arch::Aarch64].into_iter();
+        if let Origin::Conda { record, .. } = &self.origin {
+            let subdir = self.read_conda_record(record).subdir;
+            return all.find(|arch| arch.conda_subdir() == subdir);
+        }
+        let tags = self.wheel_tags();
+        all.find(|arch| tags.iter().any(|tag| tag.ends_with(&format!("_{arch}"))))
+    }
+
+    /// The oldest glibc that a wheel's tags name.
+    pub fn glibc(&self) -> Option<Version> {
+        let glibc = |tag: &String| tag.split_once("manylinux_")?.1.split('_').take(2).join(".").parse::<Version>().ok();
+        self.wheel_tags().iter().filter_map(glibc).min()
+    }
+
+    /// Such as `cp311-cp311-manylinux_2_28_x86_64`.
+    fn wheel_tags(&self) -> Vec<String> {
+        let Origin::Wheel { dist_info } = &self.origin else { return Vec::new() };
+        let wheel = self.read_record(&dist_info.join("WHEEL"));
+        wheel.lines().filter_map(|line| Some(line.strip_prefix("Tag:")?.trim().to_owned())).collect()
     }
 
     /// The files that it installed, some of which may have been deleted since. Empty if its record can't be read.

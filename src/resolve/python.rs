@@ -69,6 +69,24 @@ fn lacks_code(framework: &FrameworkRecord, gpu: Capability, target: &Target) -> 
     !framework.gpus.is_empty() && !builds.any(|build| HARDWARE.runs(gpu, target.cuda, &build))
 }
 
+/// Why the build won't load on a target, and what to do.
+fn platform_problem(name: &str, build: &FrameworkRecord, targets: &[Target]) -> Option<String> {
+    if let Some(arch) = build.arch
+        && let Some(target) = targets.iter().find(|target| target.arch != arch)
+    {
+        return Some(format!(
+            "built for {arch}, and a target is {}. Make another environment on that machine",
+            target.arch
+        ));
+    }
+    let (needs, oldest) = (build.glibc.as_ref()?, targets.iter().map(|target| &target.glibc).min()?);
+    (needs > oldest).then(|| {
+        format!(
+            "built for glibc {needs}, and a target has {oldest}. Run it there in an image, or use the build that `cudapin pick {name}` names"
+        )
+    })
+}
+
 pub fn warnings(request: &Request, release: ReleaseVersion, targets: &[Target], packages: &[Package]) -> Vec<String> {
     let mut warnings = Vec::new();
     for (consumer, python) in request.python_consumers() {
@@ -85,6 +103,10 @@ pub fn warnings(request: &Request, release: ReleaseVersion, targets: &[Target], 
             _ => {}
         }
         for (framework, build) in &python.frameworks {
+            warnings.extend(
+                platform_problem(framework, build, targets)
+                    .map(|problem| format!("{name} has {}, {problem}.", build.describe(framework))),
+            );
             let unserved = targets.iter().flat_map(|target| {
                 target.gpus.iter().filter(|gpu| gpu.capability.is_some_and(|it| lacks_code(build, it, target)))
             });

@@ -397,3 +397,12 @@ fn the_runtime_in_an_extra_is_the_oldest_that_will_do() {
     assert!(lock(&world, "--driver 525").0.starts_with("12.9"));
     assert_eq!(lock(&world, "--driver 550").0, "12.4.1");
 }
+
+#[test]
+fn a_build_for_another_platform_gets_a_warning() {
+    let world = with_torch(World::bare());
+    world.write(&format!("{SITE}/torch-2.6.0.dist-info/WHEEL"), "Tag: cp311-cp311-manylinux_2_28_x86_64\r\n");
+    world.run(&format!("lock --driver 550 --for .venv {X86}")).ok().never("built for");
+    world.run("lock --glibc 2.17").ok().says("built for glibc 2.28, and a target has 2.17");
+    world.run("lock --glibc 2.28 --arch aarch64").ok().says("built for x86_64, and a target is aarch64");
+}

@@ -163,3 +163,13 @@ fn frameworks_that_need_different_cudnns_are_both_named() {
     world.write("requirements.txt", "torch==2.4.1\nonnxruntime-gpu==1.20.2\n");
     lock(&world, "--for requirements.txt").ok().never("warning");
 }
+
+#[test]
+fn a_pinned_build_for_a_newer_glibc_gets_a_warning() {
+    let world = World::bare();
+    world.write("requirements.txt", "torch==2.10.0\n");
+    let lock =
+        |glibc: &str| world.run(&format!("lock --driver 580 --glibc {glibc} --arch x86_64 --for requirements.txt"));
+    lock("2.28").ok().never("built for");
+    lock("2.17").ok().says("built for glibc 2.28, and a target has 2.17");
+}
