@@ -111,12 +111,19 @@ impl Assessment {
 fn without_repeated_causes(mut obstacles: Vec<Obstacle>) -> Vec<Obstacle> {
     // A program built for another CUDA major disagrees with every library of the release, so name only the first.
     let is_major_mismatch = |obstacle: &Obstacle| matches!(obstacle, Obstacle::Major { component, .. } if component.kind() == Kind::Release);
-    let first = obstacles.iter().find(|obstacle| is_major_mismatch(obstacle)).cloned();
-    obstacles.retain(|obstacle| !is_major_mismatch(obstacle) || Some(obstacle) == first.as_ref());
+    keep_first(&mut obstacles, is_major_mismatch);
+    // A framework's limits on the release's libraries all say the same.
+    let is_python_limit = |obstacle: &Obstacle| matches!(obstacle, Obstacle::PythonVersion { component, .. } if component.kind() == Kind::Release);
+    keep_first(&mut obstacles, is_python_limit);
     // Meeting the newest glibc requirement meets the others too.
     let newest = obstacles.iter().rev().max_by_key(|obstacle| obstacle.glibc_needed()).cloned();
     obstacles.retain(|obstacle| obstacle.glibc_needed().is_none() || Some(obstacle) == newest.as_ref());
     obstacles
+}
+
+fn keep_first(obstacles: &mut Vec<Obstacle>, is_of_kind: impl Fn(&Obstacle) -> bool) {
+    let first = obstacles.iter().find(|obstacle| is_of_kind(obstacle)).cloned();
+    obstacles.retain(|obstacle| !is_of_kind(obstacle) || Some(obstacle) == first.as_ref());
 }
 
 pub(super) fn target_fit(series: CudaVersion, target: &Target) -> Result<DriverFit, Obstacle> {

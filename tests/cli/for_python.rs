@@ -406,3 +406,12 @@ fn a_build_for_another_platform_gets_a_warning() {
     world.run("lock --glibc 2.17").ok().says("built for glibc 2.28, and a target has 2.17");
     world.run("lock --glibc 2.28 --arch aarch64").ok().says("built for x86_64, and a target is aarch64");
 }
+
+#[test]
+fn the_reason_names_one_of_a_frameworks_limits() {
+    let world = World::bare();
+    let limits = ["nvidia-cuda-runtime-cu12<13.0", "nvidia-cublas-cu12<13.0", "nvidia-cuda-nvcc-cu12<13.0"];
+    wheel(&world, "tensorflow-2.22.1", &limits, &[]);
+    let locked = world.run(&format!("lock --json --driver 580 --gpu a100 --for .venv {X86}")).ok().json();
+    assert_eq!(locked["reason"].as_str().unwrap().matches("as ./.venv needs").count(), 1, "{locked}");
+}
