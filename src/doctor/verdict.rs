@@ -33,6 +33,8 @@ pub struct Subject {
     pub cuda: Option<Version>,
     /// Empty if it has none, or that is unknown.
     pub gpu_code: GpuCode,
+    /// Its own libraries that hold GPU code and are loaded when it starts, by name.
+    pub linked_code: Vec<(String, GpuCode)>,
     /// NVIDIA's libraries that it loads.
     pub libraries: Vec<CudaLibrary>,
     /// It compiles kernels as it runs, and may hand them to the driver as PTX.
@@ -111,6 +113,12 @@ impl Subject {
             let before = assessment.obstacles.len();
             self.check_gpu(machine, gpu, &mut assessment);
             assessment.unusable_gpus += usize::from(assessment.obstacles.len() > before);
+        }
+        for (name, gpu_code) in &self.linked_code {
+            let library = Self { gpu_code: gpu_code.clone(), ..Self::default() }.assess(machine);
+            let new = library.obstacles.into_iter().filter(|it| !assessment.obstacles.contains(it)).collect_vec();
+            assessment.obstacles.extend(new.into_iter().map(|(code, reason)| (code, format!("in {name}, {reason}"))));
+            assessment.unusable_gpus = assessment.unusable_gpus.max(library.unusable_gpus);
         }
         assessment
     }

@@ -201,3 +201,22 @@ fn an_archive_that_claims_too_much_is_refused_in_little_memory() {
         limited.ran().exits(2).says(said);
     }
 }
+
+#[test]
+fn a_program_is_judged_with_the_libraries_that_it_links() {
+    let world = world_with_root("12.4.127");
+    std::fs::remove_dir_all(world.path("root/app")).unwrap();
+    world.library("root/usr/lib64/libkernels.so", &kernels(&[90]), "");
+    let libraries = "root/usr/lib64/libkernels.so root/usr/local/cuda/lib64/libcudart.so.12.4.127";
+    world.compile("root/usr/local/cuda-app/solver", "int main(void) { return 0; }", libraries);
+    let solver = |target: &str| {
+        pack(&world);
+        let verdicts = world.run(&format!("doctor --json app.sqsh {target}")).json()["verdicts"].take();
+        let found = verdicts.as_array().unwrap().iter().find(|it| it["subject"] == "/usr/local/cuda-app/solver");
+        found.map(|verdict| format!("{}: {}", verdict["runs"], verdict["reason"].as_str().unwrap())).unwrap()
+    };
+    assert!(solver(A100).starts_with("false: in libkernels.so, it has no code for sm_80"));
+    assert!(solver("--driver 550 --gpu h100").starts_with("true"));
+    std::fs::remove_file(world.path("root/usr/lib64/libkernels.so")).unwrap();
+    assert_eq!(solver(A100), "null: libkernels.so isn't on the image's search path");
+}

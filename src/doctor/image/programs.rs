@@ -12,12 +12,12 @@ use crate::elf::GpuCode;
 use crate::elf::loader::{Loader, Route, System};
 use crate::image::{self, ForeignImage};
 use crate::inspect::{self, Resolved};
-use crate::model::{Component, is_name_of};
+use crate::model::{Component, is_driver_library, is_name_of};
 use crate::python::Environment;
 use crate::toolkit::CudaLibrary;
 
 /// Toolkits' tools and samples are here. They aren't what the image is for.
-const NVIDIA_FOLDERS: [&str; 3] = ["/usr/local/cuda", "/opt/nvidia/", image::PREFIX];
+const NVIDIA_FOLDERS: [&str; 3] = ["/usr/local/cuda", "/opt/nvidia", image::PREFIX];
 const FIX: &str = "Use an image that was built for those targets. `cudapin list`, with the same targets, shows the releases that fit.";
 
 struct Program<'a> {
@@ -40,7 +40,6 @@ pub fn check(
     let (runtimes, others): (Vec<&Path>, Vec<_>) = paths.partition(|path| {
         path.file_name().and_then(|name| name.to_str()).is_some_and(|name| Component::CUDART.has_library(name))
     });
-    let is_tool = |path: &Path| NVIDIA_FOLDERS.iter().any(|start| path.to_string_lossy().starts_with(start));
     let programs =
         others.into_iter().filter(|path| !is_tool(path)).filter_map(|path| read_program(system, path)).collect_vec();
     let has_main_subject =
@@ -60,6 +59,15 @@ pub fn check(
     subjects.extend(runtimes.into_iter().map(|runtime| Subject { is_optional, ..runtime }));
 }
 
+/// Also takes a folder with a version, such as `/usr/local/cuda-12.4`.
+fn is_tool(path: &Path) -> bool {
+    let path = path.to_string_lossy();
+    let after_folder = NVIDIA_FOLDERS.iter().filter_map(|folder| path.strip_prefix(folder));
+    after_folder
+        .map(|rest| rest.trim_start_matches(|it: char| it.is_ascii_digit() || "-.".contains(it)))
+        .any(|rest| rest.starts_with('/'))
+}
+
 /// `None` unless it's linked to CUDA or holds GPU code. Only its headers are read.
 fn read_program<'a>(system: &'a dyn System, path: &Path) -> Option<Program<'a>> {
     let needs = system.needs(path)?;
@@ -69,7 +77,14 @@ fn read_program<'a>(system: &'a dyn System, path: &Path) -> Option<Program<'a>> 
         return None;
     }
     let resolved = Resolved { loader: Loader::start(system, path, &[])?, scans: Vec::new() };
+    let own_libraries =
+        resolved.loader.loaded().skip(1).filter(|it| !inspect::is_nvidia_file_in(system.files(), &it.path));
+    let linked_code = own_libraries.filter_map(|library| {
+        let code = GpuCode::read(system.files().open(&library.path).ok()?);
+        (!code.is_empty()).then(|| (loaded::file_name(&library.path.to_string_lossy()).to_owned(), code))
+    });
     let subject = Subject {
+        linked_code: linked_code.collect(),
         name: path.display().to_string(),
         at: path.display().to_string(),
         gpu_code,
@@ -108,6 +123,10 @@ fn check_libraries(
     } else if let Some(name) = elsewhere.first() {
         subject.doubts.push(format!("{name} is in the image, but not on its search path"));
     }
+    // An overlay, which has no glibc, leaves the other libraries to the image under it.
+    if *is_executable && image.glibc.is_some() {
+        check_other_libraries(subject, resolved, report);
+    }
     let libcuda =
         resolved.loader.candidates("libcuda.so.1", 0).next().filter(|found| matches!(found.route, Route::Rpath(_)));
     if let Some(stub) = libcuda.filter(|found| *is_executable && libcuda::is_stub(image, &found.path)) {
@@ -120,6 +139,22 @@ fn check_libraries(
             message,
             "Rebuild the image without that stub.",
         ));
+    }
+}
+
+/// A library such as the site's MPI may be bound in when the image runs, so its absence is only a doubt.
+fn check_other_libraries(subject: &mut Subject, resolved: &Resolved<'_>, report: &mut Report) {
+    let missing = resolved.loader.objects.iter().filter(|object| object.found.is_none()).map(|object| &object.name);
+    // The program names its loader by path, and that is already loaded when a library asks for it.
+    let is_other = |name: &&String| {
+        Component::of_library(name).is_none() && !is_driver_library(name) && !name.starts_with("ld-linux")
+    };
+    let names = missing.filter(is_other).join(", ");
+    if !names.is_empty() {
+        subject.doubts.push(format!("{names} isn't on the image's search path"));
+        let message = format!("{} needs {names}, which isn't on the image's search path.", subject.name);
+        let fix = "Unless a start script or a bind mount supplies that, rebuild the image with it.";
+        report.findings.push(Finding::warning("library-missing", &subject.at, message, fix));
     }
 }
 
