@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::Inputs;
 use crate::host::{self, Probe, Reading};
-use crate::model::{Arch, Compatibility, CudaVersion, Gpu, Target};
+use crate::model::{Arch, Compatibility, CudaVersion, Gpu, LockedEnvironment, Target};
 use crate::resolve::has_forward_driver_for;
 
 #[derive(Clone)]
@@ -39,6 +39,10 @@ impl ForwardDriver {
 }
 
 impl Machine {
+    pub fn elsewhere(reading: Reading) -> Self {
+        Self { reading, is_here: false, forward: None, hidden_driver: None }
+    }
+
     pub fn name(&self) -> String {
         let Reading { driver, cuda, gpus, nodes, glibc, arch, .. } = &self.reading;
         if self.is_here {
@@ -68,7 +72,6 @@ impl Machine {
 impl Inputs<'_> {
     /// The machines of the flags. Without flags, the project's, and this one if it has a driver or there is no other.
     pub(super) fn machines(&self, here: &Probe) -> Vec<Machine> {
-        let machine = |reading: Reading, is_here| Machine { reading, is_here, forward: None, hidden_driver: None };
         let here = Reading { glibc: Some(host::glibc()), arch: Some(Arch::HOST), ..here.reading.clone() };
         let here = here.with_inferred_fields();
         let mut targets = self.targets.to_vec();
@@ -90,20 +93,30 @@ impl Inputs<'_> {
             target.driver == here.driver && capabilities(target) == capabilities(&here) && same_system
         };
         targets.retain(|target| !includes_here || !is_like_here(target));
-        let others = targets.into_iter().unique().map(|target| machine(target, false));
-        includes_here.then(|| machine(here.clone(), true)).into_iter().chain(others).collect()
+        let others = targets.into_iter().unique().map(Machine::elsewhere);
+        includes_here
+            .then(|| Machine { is_here: true, ..Machine::elsewhere(here.clone()) })
+            .into_iter()
+            .chain(others)
+            .collect()
     }
 
     /// Gives each machine the lock's forward-compatibility driver, where that works.
-    pub(super) fn with_locked_driver(&self, mut machines: Vec<Machine>) -> Vec<Machine> {
-        let Some(locked) = self.locked.filter(|locked| locked.compatibility == Compatibility::Forward) else {
-            return machines;
-        };
-        for machine in
-            machines.iter_mut().filter(|it| has_forward_driver_for(&locked.packages, it.reading.driver.as_ref()))
-        {
-            machine.forward = Some(ForwardDriver { cuda: locked.cuda.series, folder: PathBuf::new(), is_loaded: true });
+    pub(super) fn with_locked_driver(&self, machines: Vec<Machine>) -> Vec<Machine> {
+        match self.locked {
+            Some(locked) => add_forward_driver(machines, locked),
+            None => machines,
         }
-        machines
     }
+}
+
+pub fn add_forward_driver(mut machines: Vec<Machine>, locked: &LockedEnvironment) -> Vec<Machine> {
+    if locked.compatibility != Compatibility::Forward {
+        return machines;
+    }
+    for machine in machines.iter_mut().filter(|it| has_forward_driver_for(&locked.packages, it.reading.driver.as_ref()))
+    {
+        machine.forward = Some(ForwardDriver { cuda: locked.cuda.series, folder: PathBuf::new(), is_loaded: true });
+    }
+    machines
 }

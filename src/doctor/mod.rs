@@ -11,6 +11,7 @@ mod libraries;
 mod loaded;
 mod machines;
 mod nvcc;
+mod packed;
 mod prefix;
 mod program;
 mod python;
@@ -24,6 +25,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 pub use finding::{Finding, Severity};
+pub use packed::packed_code_warnings;
 pub use python::wheel_clash_warnings;
 pub use toolkit::ToolkitCheck;
 pub use verdict::Verdict;

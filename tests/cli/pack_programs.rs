@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
+use crate::doctor_python::kernels;
 use crate::image::image;
 use crate::support::images::{Listing, oci_archive, root_layer};
 use crate::support::packages::file;
@@ -133,4 +134,15 @@ fn a_run_script_needs_its_mode_and_its_interpreter() {
     pack(&world, flags).exits(1).says("it isn't executable").says("chmod +x");
     Command::new("chmod").arg("+x").arg(world.path("job.py")).ran().ok();
     pack(&world, flags).exits(1).says("its interpreter, python3, isn't in the image").says("--pack");
+}
+
+#[test]
+fn gpu_code_that_a_target_cant_run_gets_a_warning() {
+    for (gpu, is_warned) in [("a100", true), ("h100", false)] {
+        let world = with_loader(World::new());
+        world.library("libkernels.so", &format!("{} int version(void) {{ return 1; }}", kernels(&[90])), "");
+        world.compile("app", MAIN, "libkernels.so -Wl,-rpath,$ORIGIN");
+        let ran = pack(&world, &format!("--pack app --gpu {gpu}"));
+        assert_eq!(ran.ok().stderr.contains("libkernels.so doesn't run on"), is_warned, "{}", ran.stderr);
+    }
 }

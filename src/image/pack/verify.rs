@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::environment::Details;
 use super::tree::file_name;
 use super::{LAUNCHED_PROGRAMS, PROGRAM_LIBRARIES, Packed, is_glibc_library};
+use crate::elf::GpuCode;
 use crate::elf::loader::{Loader, System};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::Image;
@@ -31,6 +32,13 @@ pub fn load<'a>(system: &'a dyn System, path: &Path, interpreter: Option<&Path>)
 }
 
 impl Image {
+    /// The name and GPU code of each packed program or library that has any, and belongs to no environment's package.
+    pub fn packed_gpu_code(&self) -> Vec<(String, GpuCode)> {
+        let read =
+            |path: &Path| Some((file_name(path).into_owned(), GpuCode::read(self.files.data(path)?.open().ok()?)));
+        self.packed.files.iter().filter_map(|file| read(&file.path)).filter(|(_, code)| !code.is_empty()).collect()
+    }
+
     /// A program or an interpreter that can't start is an error. An environment's other files get a warning, since many
     /// packages have modules for libraries that few machines have.
     pub(in crate::image) fn check_packed(

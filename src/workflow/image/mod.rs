@@ -18,6 +18,7 @@ use left_out::LeftOut;
 use super::pending_lock::PendingLock;
 use super::python_environments::PythonEnvironments;
 use super::{Context, DownloadOptions, LockMode, LockSummary, lossy_path};
+use crate::doctor::packed_code_warnings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::base::{BaseSpec, from_entries};
 use crate::image::{Format, Image, Output, PackedSummary, Parts, Remedies, Wrappers};
@@ -192,6 +193,7 @@ pub fn build(
         is_folder,
     };
     let mut image = Image::assemble(parts, context.reporter())?;
+    image.warnings.extend(packed_code_warnings(image.packed_gpu_code(), &lock.environment, arch));
     image.warnings.extend(contents.unused_by(output.format));
     context.reporter().warn_all(&image.warnings);
     output
