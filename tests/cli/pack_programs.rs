@@ -146,3 +146,11 @@ fn gpu_code_that_a_target_cant_run_gets_a_warning() {
         assert_eq!(ran.ok().stderr.contains("libkernels.so doesn't run on"), is_warned, "{}", ran.stderr);
     }
 }
+
+#[test]
+fn a_program_for_another_major_is_not_told_to_add_what_the_lock_has() {
+    let world = with_loader(World::new());
+    world.run(INSTALL).ok();
+    world.linked_to("app", &["libcudart.so.13"], &[]);
+    pack(&world, "--pack app").exits(2).says("of CUDA 12.4.1, is another major version").never("cudapin add");
+}

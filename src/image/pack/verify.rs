@@ -11,7 +11,7 @@ use crate::elf::loader::{Loader, System};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::Image;
 use crate::image::startup::{Obstacle, StartCheck};
-use crate::model::Component;
+use crate::model::{Component, LockedEnvironment};
 use crate::project::Advice;
 
 /// More than this many warnings about optional modules would bury the others.
@@ -56,7 +56,7 @@ impl Image {
                 let kind =
                     if matches!(obstacle, Obstacle::Missing(_)) { ErrorKind::InvalidInput } else { ErrorKind::BadBase };
                 let message = format!("{} wouldn't start in the image: {}", file_name(path), obstacle.of(&file, path));
-                return Err(Error::new(kind, message).hint(remedies.of(&obstacle)));
+                return Err(Error::new(kind, message).hint(remedies.of(&obstacle, &self.locked)));
             }
         }
         let mut warnings = Vec::new();
@@ -70,7 +70,7 @@ impl Image {
                 warnings.push(format!(
                     "{} {verb} {obstacle}, which the image lacks. That matters only if you use it. {}",
                     files[0].display(),
-                    remedies.of(obstacle)
+                    remedies.of(obstacle, &self.locked)
                 ));
             }
             if affected.len() > MAX_WARNINGS {
@@ -123,9 +123,15 @@ impl Remedies {
         }
     }
 
-    fn of(&self, obstacle: &Obstacle) -> String {
+    fn of(&self, obstacle: &Obstacle, locked: &LockedEnvironment) -> String {
         let text = match obstacle {
             Obstacle::Missing(name) => match Component::of_library(name) {
+                Some(component) if locked.packages.iter().any(|it| it.components().any(|own| own == component)) => {
+                    return format!(
+                        "The lock's {component}, of CUDA {}, is another major version. Rebuild it under `cudapin run`, or give it to --for, which chooses the release that it needs.",
+                        locked.cuda
+                    );
+                }
                 Some(component) => {
                     let add = self.add(component);
                     return format!("CUDA's libraries come from the lock, whose major version must match. {add}.");
