@@ -56,6 +56,9 @@ fn only_a_folder_that_holds_nothing_of_the_users_is_replaced() {
     world.write("bundle/bin/results.csv", "a week of work");
     world.run(&build).exits(1).says("holds bin/results.csv, which cudapin didn't put there");
     assert_eq!(world.read("bundle/bin/results.csv"), "a week of work");
+
+    std::fs::rename(world.path("bundle/bin/results.csv"), world.path("bundle/bin/app")).unwrap();
+    world.run(&build).exits(1).says("its bin/app has been changed");
 }
 
 #[test]

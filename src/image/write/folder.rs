@@ -1,9 +1,9 @@
 //! Writing files into a plain folder, and replacing an earlier `--format folder`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -11,9 +11,10 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{Files, Kind};
+use crate::model::Blake3;
 use crate::util::text;
 
-/// Lists the folder's files, which shows what cudapin made and so may replace.
+/// Lists the folder's files with their hashes, which shows what cudapin made and so may replace.
 const FILE_LIST: &str = "share/cudapin/files.txt";
 const MAX_LIST_BYTES: u64 = 64 << 20;
 
@@ -46,13 +47,22 @@ pub fn write(files: &Files, top: &Path, folder: &Path) -> io::Result<()> {
     write_tree(files, top, folder)?;
     let list = folder.join(FILE_LIST);
     list.parent().map_or(Ok(()), fs_err::create_dir_all)?;
-    disk::write(&list, files_in(folder).iter().map(|name| format!("{name}\n")).join(""))
+    disk::write(&list, files_in(folder)?.iter().map(|(name, hash)| format!("{hash} {name}\n")).join(""))
 }
 
-/// Each file and symlink as one line of text, sorted.
-fn files_in(folder: &Path) -> Vec<String> {
+/// The name of each file and symlink, as one line of text, with a hash of its contents or its target.
+fn files_in(folder: &Path) -> io::Result<BTreeMap<String, Blake3>> {
     let files = disk::walk(folder).into_iter().filter(|(_, metadata)| !metadata.is_dir());
-    files.map(|(path, _)| disk::relative(folder, &path).to_string_lossy().escape_debug().to_string()).sorted().collect()
+    let describe = |(path, metadata): (PathBuf, std::fs::Metadata)| {
+        // Anything else, such as a pipe, could block when it's read.
+        let hash = if metadata.is_file() {
+            Blake3::of_file(&path)?
+        } else {
+            Blake3::of(std::fs::read_link(&path).unwrap_or_default().as_os_str().as_encoded_bytes())
+        };
+        Ok((disk::relative(folder, &path).to_string_lossy().escape_debug().to_string(), hash))
+    };
+    files.map(describe).collect()
 }
 
 pub fn is_ours(folder: &Path) -> bool {
@@ -72,11 +82,16 @@ pub fn check_replaceable(folder: &Path) -> Result<()> {
         return refuse("isn't a folder that `cudapin image` made".to_owned());
     }
     let list = text::read(&folder.join(FILE_LIST), MAX_LIST_BYTES)?;
-    let listed: HashSet<&str> = list.lines().collect();
-    match files_in(folder).iter().find(|name| *name != FILE_LIST && !listed.contains(name.as_str())) {
-        Some(name) => refuse(format!("holds {name}, which cudapin didn't put there")),
-        None => Ok(()),
+    let listed: HashMap<&str, &str> =
+        list.lines().filter_map(|line| line.split_once(' ')).map(|(hash, name)| (name, hash)).collect();
+    for (name, hash) in files_in(folder)?.iter().filter(|(name, _)| *name != FILE_LIST) {
+        match listed.get(name.as_str()) {
+            None => return refuse(format!("holds {name}, which cudapin didn't put there")),
+            Some(written) if *written != hash.to_string() => return refuse(format!("its {name} has been changed")),
+            Some(_) => {}
+        }
     }
+    Ok(())
 }
 
 /// Moves `new` to `folder`. The old folder ends up beside `new`, for the caller to delete.
