@@ -90,8 +90,13 @@ fn only_an_image_or_an_empty_file_is_replaced() {
         image(&world, &format!("--base base.tar -o {name} {flags}")).ran().exits(1).says("isn't an image");
         assert_eq!(world.read(name), before);
     }
+    let mut data_set = backhand::FilesystemWriter::default();
+    data_set.push_file(&b"1,2"[..], "table.csv", backhand::NodeHeader::default()).unwrap();
+    data_set.write(std::fs::File::create(world.path("data.sqsh")).unwrap()).unwrap();
+    image(&world, "-o data.sqsh").ran().exits(1).says("isn't an image");
+
     world.write("out", "");
-    for format in ["sif", "oci", "enroot", "def", "overlay"] {
+    for format in ["sif", "oci", "enroot", "def", "overlay", "sif"] {
         image(&world, &format!("--base base.tar -o out --format {format}")).ran().ok();
     }
 }
