@@ -100,3 +100,12 @@ fn only_an_image_or_an_empty_file_is_replaced() {
         image(&world, &format!("--base base.tar -o out --format {format}")).ran().ok();
     }
 }
+
+#[test]
+fn earlier_images_stay_out_of_a_copied_folder() {
+    let world = World::new();
+    world.write("job.py", "");
+    image(&world, "--copy .:/app -o old.sqsh").ran().ok().never("warning");
+    image(&world, "--copy .:/app -o app.sqsh").ran().ok().says("Left out other images, such as old.sqsh");
+    assert_eq!(files_in(&world, "/app/"), ["job.py"]);
+}

@@ -79,7 +79,7 @@ impl Copies {
         mut inspect: impl FnMut(&Copy, &Path, &Data) -> Result<()>,
     ) -> Result<Self> {
         let mut selected = Self::default();
-        let mut secrets = BTreeSet::new();
+        let (mut secrets, mut images) = (BTreeSet::new(), BTreeSet::new());
         for copy in copies {
             let real = copy.from.canonicalize().map_err(|error| unreadable(copy, error))?;
             if rules.is_secret_source(&real) {
@@ -101,6 +101,9 @@ impl Copies {
                 } else if rules.is_secret(path, is_folder) {
                     left_out.insert(path.to_owned());
                     secrets.insert(path.to_owned());
+                } else if !is_folder && is_image_file(path) {
+                    left_out.insert(path.to_owned());
+                    images.insert(path.to_owned());
                 }
                 Ok(!left_out.contains(path))
             };
@@ -121,6 +124,12 @@ impl Copies {
             });
         }
         selected.warnings.extend(secrets_warning(&secrets, rules));
+        if let Some(first) = images.iter().find(|image| !rules.named.contains(image)) {
+            selected.warnings.push(format!(
+                "Left out other images, such as {}. To copy one, give it a --copy of its own.",
+                rules.short_name(first).display()
+            ));
+        }
         Ok(selected)
     }
 
@@ -129,6 +138,11 @@ impl Copies {
             add(files, &source.copy, &mut |path, _| Ok(!source.left_out.contains(path)), reporter)
         })
     }
+}
+
+/// Earlier builds pile up beside the output. Only a regular file is opened, since a pipe would block.
+fn is_image_file(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) && super::output::is_image(path)
 }
 
 fn secrets_warning(secrets: &BTreeSet<PathBuf>, rules: &CopyRules) -> Option<String> {
