@@ -192,3 +192,19 @@ fn a_broken_environment_or_a_kill_leaves_the_old_image() {
     assert!(images.len() == 2 && images[0] == old);
     assert!(!files_under(&world.path("")).iter().any(|name| name.contains("-tmp-")));
 }
+
+#[test]
+fn data_paths_and_scripts_that_dont_survive_packing_are_named() {
+    let world = with_venv(World::new());
+    for path in ["flat/tools/run.py", "flat/tools/run.yaml", "src/space/run.py", "src/space/conf/run.yaml", "near/a.py"]
+    {
+        world.write(path, "");
+    }
+    let lines = format!("{}\n{}\n../../../../near\n", world.path("flat").display(), world.path("src").display());
+    world.write(&format!("{SITE}/_mine.pth"), lines);
+    write_script(&world, ".venv/bin/report", "#!/usr/bin/env perl\n");
+    let ran = pack(&world, "--pack .venv");
+    ran.ok().says("flat/tools/run.yaml, where a folder has no __init__.py").says("near by a relative path");
+    ran.says("report won't start, because the image has no perl");
+    assert!(Listing::of(&world.path("app.sif")).has("/opt/pack/venv.src/src/space/conf/run.yaml"));
+}

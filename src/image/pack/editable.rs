@@ -3,6 +3,7 @@
 //! One style lists a folder in a `.pth` file. The other installs an import hook, a module with `editable` in its name,
 //! that holds the path of each package as a string.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -26,6 +27,8 @@ struct Reference {
     path: PathBuf,
     /// It goes on `sys.path`. Otherwise it's one package or module.
     is_search_folder: bool,
+    /// It's written from the file's folder, and so can't be rewritten as the other paths are.
+    is_relative: bool,
     named_in: PathBuf,
 }
 
@@ -37,12 +40,22 @@ pub fn is_pointer(path: &Path) -> bool {
 
 fn references_in(file: &Path) -> Vec<Reference> {
     let is_pth = file_name(file).ends_with(".pth");
-    let reference =
-        |path: &str, is_search_folder| Reference { path: path.into(), is_search_folder, named_in: file.to_owned() };
+    let reference = |path: &str, is_search_folder| Reference {
+        path: path.into(),
+        is_search_folder,
+        is_relative: false,
+        named_in: file.to_owned(),
+    };
     let mut references = Vec::new();
     for line in text::read(file, MAX_TEXT_BYTES).unwrap_or_default().lines() {
         if is_pth && line.starts_with('/') {
             references.push(reference(line.trim_end(), true));
+        } else if is_pth && line.starts_with("../") {
+            references.push(Reference {
+                path: file.with_file_name(line.trim_end()),
+                is_relative: true,
+                ..reference("", true)
+            });
         } else if !line.trim_start().starts_with('#') {
             let quoted = QUOTED_PATH.captures_iter(line).filter_map(|found| found.get(1).or(found.get(2)));
             references.extend(quoted.map(|path| reference(path.as_str(), is_pth)));
@@ -73,7 +86,11 @@ pub fn add_sources(
         }
         for reference in references_in(&file).into_iter().filter(|it| tree.place_of(&it.path).is_none()) {
             let sources = sources_of(&reference);
-            if !sources.is_empty() {
+            if reference.is_relative {
+                warnings.extend(reference.path.canonicalize().map(|path| format!(
+                    "{} names {} by a relative path, so that won't import in the image. Write its whole path there.",
+                    process.show(&reference.named_in), path.display())));
+            } else if !sources.is_empty() {
                 found.push((reference, sources));
             } else if !reference.path.starts_with(&environment.root) {
                 warnings.push(format!(
@@ -90,16 +107,30 @@ pub fn add_sources(
     let top = parents.reduce(|a, b| a.ancestors().find(|top| b.starts_with(top)).unwrap_or(a)).unwrap_or(to);
     let new_path = |path: &Path| to.join(path.strip_prefix(top).unwrap_or(path));
     let mut added = BTreeSet::new();
+    let beside_modules = RefCell::new(Vec::new());
     for (reference, sources) in &found {
         for source in sources.iter().filter(|source| added.insert(*source)) {
             let Ok(real) = source.canonicalize() else { continue };
-            let is_whole = !reference.is_search_folder || is_site_packages(&real);
+            let is_whole = !reference.is_search_folder || is_site_packages(&real) || real.ends_with("src");
             let wanted = |path: &Path| {
                 let in_package = is_whole || path.ancestors().skip(1).take_while(|it| *it != real).any(is_package);
-                !generated.iter().any(|own| own == path) && !is_clutter(path) && (in_package || is_importable(path))
+                if generated.iter().any(|own| own == path) || is_clutter(path) {
+                    return false;
+                }
+                let is_wanted = in_package || is_importable(path);
+                if !is_wanted && path.parent() != Some(&real) {
+                    beside_modules.borrow_mut().push(path.to_owned());
+                }
+                is_wanted
             };
             tree.add(&real, &new_path(source), &wanted)?;
         }
+    }
+    if let Some(first) = beside_modules.into_inner().first() {
+        warnings.push(format!(
+            "Left out the data beside an editable install's modules, such as {}, where a folder has no __init__.py. If the code reads that, add an __init__.py there.",
+            process.show(first)
+        ));
     }
     if !added.is_empty() {
         let shown = added.iter().take(3).map(|source| process.show(source)).join(", ");

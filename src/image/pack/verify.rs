@@ -13,6 +13,7 @@ use crate::image::Image;
 use crate::image::startup::{Obstacle, StartCheck};
 use crate::model::{Component, LockedEnvironment};
 use crate::project::Advice;
+use crate::python::EnvironmentKind;
 
 /// More than this many warnings about optional modules would bury the others.
 const MAX_WARNINGS: usize = 8;
@@ -72,6 +73,16 @@ impl Image {
                     files[0].display(),
                     remedies.of(obstacle, &self.locked)
                 ));
+            }
+            // conda's packages bring scripts that few people run, such as OpenSSL's in Perl.
+            if environment.source.kind == EnvironmentKind::Venv {
+                warnings.extend(environment.commands.iter().filter_map(|command| {
+                    let interpreter = self.interpreter_of(&command.path).filter(|it| !self.has_command(it))?;
+                    Some(format!(
+                        "{} won't start, because the image has no {interpreter}. Add that with --pack.",
+                        command.name
+                    ))
+                }));
             }
             if affected.len() > MAX_WARNINGS {
                 let (root, count) = (environment.path.display(), affected.len() - MAX_WARNINGS);
