@@ -26,6 +26,19 @@ while [ -n "$cudapin_rest" ]; do
 done
 PATH=$cudapin_path$cudapin_folder
 
+# A loaded module sets these for the host's Python, whose packages would come before the image's. The user's own folders stay.
+unset PYTHONHOME
+cudapin_path=
+cudapin_rest=${PYTHONPATH:+$PYTHONPATH:}
+while [ -n "$cudapin_rest" ]; do
+    case ${cudapin_rest%%:*} in
+        */site-packages* | */dist-packages* | */lib/python* | */lib64/python*) ;;
+        *) cudapin_path=$cudapin_path${cudapin_rest%%:*}: ;;
+    esac
+    cudapin_rest=${cudapin_rest#*:}
+done
+PYTHONPATH=${cudapin_path%:}
+
 cudapin_binds=,${APPTAINER_BIND-},${APPTAINER_BINDPATH-},${SINGULARITY_BIND-},${SINGULARITY_BINDPATH-},
 cudapin_added=
 

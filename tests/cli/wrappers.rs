@@ -113,3 +113,13 @@ fn an_environment_gets_wrappers_and_they_stay_out_of_the_image() {
     assert!(world.read("job/bin/python").contains("'/opt/pack/venv/bin/python'"));
     pack(&world, "--pack .venv --wrappers .venv/bin").exits(1).says("which cudapin didn't write");
 }
+
+#[test]
+fn a_wrapper_keeps_the_hosts_python_out_and_the_users_folders_in() {
+    let world = app_world();
+    world.script("apptainer", r#"echo "[${PYTHONHOME-unset}][$PYTHONPATH]""#);
+    pack(&world, "--pack app --wrappers bin").ok();
+    let mut command = wrapper(&world, "bin/app");
+    command.env("PYTHONHOME", "/sw/python").env("PYTHONPATH", ".:/sw/lib/python3.9/site-packages:/my code");
+    command.ran().ok().prints("[unset][.:/my code]");
+}
