@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::machine::why_cannot_load_on;
+use super::python::framework_problem;
 use super::{DriverFit, driver_fit, gpu_problem, has_forward_driver_for, why_cannot_run};
-use crate::model::{Capability, Compatibility, Gpu, LockedEnvironment, Package, Target};
+use crate::model::{Capability, Compatibility, Consumer, Gpu, LockedEnvironment, Package, Target};
 
 pub enum Choice<'a> {
     One {
@@ -84,12 +85,31 @@ pub fn choose_environment<'a>(environments: &[&'a LockedEnvironment], node: &Tar
         let tied = candidates.iter().filter(|other| std::ptr::eq(*other, best) || is_rival(other));
         return Choice::Tie(tied.map(|candidate| candidate.locked).collect());
     }
+    // The job may be written for the stack that doesn't run here.
+    let is_other_stack =
+        |other: &&LockedEnvironment| other.targets == best.locked.targets && !has_same_contents(other, best.locked);
+    if let Some(other) = environments.iter().copied().find(is_other_stack) {
+        return Choice::Tie(vec![best.locked, other]);
+    }
+    let mut caveats = best.caveats(node);
+    let has_nodes_gpus = |locked: &LockedEnvironment| {
+        !node.gpus.is_empty() && locked.targets_for(node.arch).any(|target| capabilities(target) == capabilities(node))
+    };
+    if !is_for_a_target
+        && !has_nodes_gpus(best.locked)
+        && let Some(name) =
+            candidates.iter().find(|it| has_nodes_gpus(it.locked)).and_then(|it| it.locked.name.as_ref())
+    {
+        caveats.push(format!(
+            "wasn't locked for these GPUs. {name} was, with another driver: update its target, or use `-e {name}`"
+        ));
+    }
     let reason = match best.closeness {
         Match::Target | Match::PartOfTarget => "one of its targets is like this machine",
         Match::Native => "it's the newest that this machine's driver runs natively",
         Match::OnlyRuns => "it runs here, and none runs natively",
     };
-    Choice::One { environment: best.locked, reason, caveats: best.caveats(node) }
+    Choice::One { environment: best.locked, reason, caveats }
 }
 
 impl<'a> Candidate<'a> {
@@ -115,15 +135,24 @@ impl<'a> Candidate<'a> {
         };
         let targets = || locked.targets_for(node.arch);
         let otherwise = if is_native { Match::Native } else { Match::OnlyRuns };
-        let left_out =
-            node.gpus.iter().unique().filter_map(|gpu| Some((gpu.clone(), gpu_problem(series, &packages, gpu)?)));
+        let closeness = targets().filter_map(closeness_of).max().unwrap_or(otherwise);
+        let problem_of =
+            |gpu| gpu_problem(series, &packages, gpu).or_else(|| framework_problem(&locked.request, gpu, node));
+        let left_out = node.gpus.iter().unique().filter_map(|gpu| Some((gpu.clone(), problem_of(gpu)?))).collect_vec();
+        // On its own target, locking has warned of the framework, which may be meant for the CPU.
+        if let Some((_, problem)) = left_out.first()
+            && left_out.len() == node.gpus.iter().unique().count()
+            && closeness < Match::PartOfTarget
+        {
+            return Err(format!("it {problem}"));
+        }
         Ok(Self {
             locked,
-            closeness: targets().filter_map(closeness_of).max().unwrap_or(otherwise),
+            closeness,
             is_native,
             has_same_system: targets()
                 .any(|it| closeness_of(it).is_some() && (&it.driver, &it.glibc) == (&node.driver, &node.glibc)),
-            left_out: left_out.collect(),
+            left_out,
             needs_minor_compatibility: !is_native && !has_forward_driver_for(&packages, driver.0),
         })
     }
@@ -150,5 +179,5 @@ fn capabilities(target: &Target) -> BTreeSet<Capability> {
 fn has_same_contents(one: &LockedEnvironment, other: &LockedEnvironment) -> bool {
     let (one, other) = (&one.request, &other.request);
     (&one.with, &one.versions, &one.without) == (&other.with, &other.versions, &other.without)
-        && one.consumers.iter().map(|it| &it.name).eq(other.consumers.iter().map(|it| &it.name))
+        && one.consumers.iter().map(Consumer::location).eq(other.consumers.iter().map(Consumer::location))
 }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{Assessment, Obstacle};
 use crate::catalog::{Catalog, HARDWARE};
 use crate::elf::{FeatureSet, GpuBuild};
-use crate::model::{Capability, FrameworkRecord, Kind, Package, ReleaseVersion, Request, Target};
+use crate::model::{Capability, FrameworkRecord, Gpu, Kind, Package, ReleaseVersion, Request, Target};
 
 pub fn release_obstacles(request: &Request, release: ReleaseVersion) -> impl Iterator<Item = Obstacle> {
     let unsuited =
@@ -58,6 +58,14 @@ pub fn hints(request: &Request, nearest: &Assessment) -> Vec<String> {
         }
     }
     hints
+}
+
+/// A clause about an environment whose framework has no code for one of a node's GPUs.
+pub fn framework_problem(request: &Request, gpu: &Gpu, node: &Target) -> Option<String> {
+    let capability = gpu.capability?;
+    let mut frameworks = request.python_consumers().flat_map(|(_, python)| &python.frameworks);
+    let (name, build) = frameworks.find(|(_, build)| lacks_code(build, capability, node))?;
+    Some(format!("comes with {}, with no code for {gpu}", build.describe(name)))
 }
 
 /// False if the build doesn't say which GPUs it has code for.

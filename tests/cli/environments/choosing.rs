@@ -232,3 +232,36 @@ fn sixty_four_jobs_of_mixed_kinds_install_and_run_at_once() {
         assert!(world.server.take_requests().len() < 32, "the waiting jobs shouldn't each download");
     }
 }
+
+#[test]
+fn a_frameworks_gpu_code_counts_in_the_choice() {
+    let world = World::bare();
+    world.write("old.txt", "torch==2.6.0");
+    world.write("new.txt", "torch==2.8.0");
+    world.write(
+        "cudapin.yaml",
+        "environments:
+  pascal: {for: [old.txt], targets: [{driver: 550, gpus: [p100], glibc: 2.28}]}
+  blackwell: {for: [new.txt], targets: [{driver: 570, gpus: [b200], glibc: 2.28}]}
+",
+    );
+    world.run("lock").ok();
+    assert_eq!(chosen(&world, ["570.86.10", "12080", "Tesla P100:60"]), "pascal");
+}
+
+#[test]
+fn two_stacks_need_a_name_even_where_only_one_runs() {
+    let world =
+        locked("targets: [{driver: 570, gpus: [a100]}]\nenvironments: {older: {cuda: 12.4, with: curand}, newer: }");
+    let b200 = ["570.86.10", "12080", "NVIDIA B200:100"];
+    run_on(&world, b200, &format!("run -- {SHOW}")).exits(2).says("`-e newer` or `-e older`");
+}
+
+#[test]
+fn a_node_whose_driver_has_changed_is_told_of_its_own_environment() {
+    let world = World::new();
+    world.write("cudapin.yaml", TWO_KINDS);
+    world.run(INSTALL_ALL).ok();
+    let ran = run_on(&world, [NEW[0], NEW[1], OLD[2]], &format!("run -- {SHOW}"));
+    ran.ok().prints("new").says("wasn't locked for these GPUs. old was");
+}
