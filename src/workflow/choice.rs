@@ -8,8 +8,9 @@ use super::Context;
 use super::environments::VARIABLE;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
-use crate::model::{Consumer, EnvironmentName, LockedEnvironment, Target};
+use crate::model::{EnvironmentName, LockedEnvironment, Target};
 use crate::project::{CONFIG_FILE, Project};
+use crate::python::Environment;
 use crate::resolve::{self, Choice};
 use crate::util::text;
 
@@ -45,10 +46,31 @@ impl Context {
     /// reason why.
     pub(super) fn here_or_first(&self, whole: &Project, subject: Option<&Path>) -> Result<(Self, Option<Error>)> {
         self.named_environment(whole)?;
-        match (self.on_node_in(whole, subject), whole.environment_names().first()) {
-            (Err(error), Some(first)) => Ok((self.with_project(whole.environment(first)), Some(error))),
+        let for_subject = subject.map(|path| self.environments_for(whole, path)).unwrap_or_default();
+        let first = for_subject.into_iter().chain(whole.environment_names()).next();
+        match (self.on_node_in(whole, subject), first) {
+            (Err(error), Some(first)) => Ok((self.with_project(whole.environment(&first)), Some(error))),
             (context, _) => Ok((context?, None)),
         }
+    }
+
+    /// The environments that have `subject` under `for`, or a Python environment that holds it.
+    pub(super) fn environments_for(&self, whole: &Project, subject: &Path) -> Vec<EnvironmentName> {
+        let subject = self.process.absolute(subject);
+        // Each folder is resolved by itself, because a venv's `python` is a symlink that leads out of it.
+        let around = subject.ancestors().filter_map(|path| path.canonicalize().ok()).collect_vec();
+        let is_for_subject = |name: &EnvironmentName| {
+            let project = whole.environment(name);
+            let locked = project.locked_environment().ok().flatten();
+            let consumers = locked.iter().flat_map(|locked| &locked.request.consumers);
+            let in_lock = consumers.filter_map(|consumer| project.consumer_path(&self.process, consumer));
+            let values = project.config.iter().flat_map(|config| &config.consumers).flat_map(|list| &list.0);
+            let in_config = values.map(|value| self.process.resolve(&project.root, Path::new(value)));
+            // Any other folder is a source tree, which may hold several environments' programs.
+            let in_config = in_config.filter(|path| path.is_file() || Environment::at(path).is_some());
+            in_lock.chain(in_config).any(|path| path.canonicalize().is_ok_and(|real| around.contains(&real)))
+        };
+        whole.environment_names().into_iter().filter(is_for_subject).collect()
     }
 
     /// The project must have named environments.
@@ -57,15 +79,10 @@ impl Context {
         let lock = whole.read_whole_lock()?;
         let entry = |name| Some(&lock.as_ref()?.entry(Some(name))?.file.environment);
         let mut locked = names.iter().filter_map(entry).collect_vec();
-        if let Some(subject) = subject.map(|path| self.process.absolute(path)) {
-            let holds_subject = |consumer: &Consumer| {
-                consumer.tree.is_none()
-                    && subject.starts_with(self.process.resolve(&whole.root, Path::new(&consumer.name)))
-            };
-            let is_for_subject = |locked: &&LockedEnvironment| locked.request.consumers.iter().any(holds_subject);
-            if locked.iter().any(is_for_subject) {
-                locked.retain(is_for_subject);
-            }
+        let for_subject = subject.map(|path| self.environments_for(whole, path)).unwrap_or_default();
+        let is_for_subject = |locked: &&LockedEnvironment| for_subject.contains(&name_of(locked));
+        if locked.iter().any(is_for_subject) {
+            locked.retain(is_for_subject);
         }
         if locked.is_empty() {
             if self.outer_prefix(whole).is_toolkit() {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::Context;
@@ -14,6 +15,7 @@ use crate::host::Reading;
 use crate::image::ForeignImage;
 use crate::model::Arch;
 use crate::prefix::State;
+use crate::process::Process;
 use crate::project::{Overrides, Project, SettingSources};
 use crate::util::text;
 
@@ -43,7 +45,12 @@ pub struct Outcome {
 
 pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
     let mut unreadable = UnreadableFiles::default();
-    let context = &choose_environment(context, &options.subject, &mut unreadable.0)?;
+    let path = match &options.subject {
+        Subject::Path(path) => Some(locate(&context.process, path)),
+        _ => None,
+    };
+    let others = path.as_deref().map(|path| environments_to_judge(context, path)).unwrap_or_default();
+    let context = &choose_environment(context, path.as_deref(), &mut unreadable.0)?;
     let process = &context.process;
     let project = unreadable.check("cudapin.yaml", context.project());
     let lock =
@@ -88,7 +95,12 @@ pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
     let targets = if has_target_flags {
         sources.stated_readings()?
     } else {
-        unreadable.check("cudapin.yaml", sources.project_readings()).unwrap_or_default()
+        let of_others = others.iter().flat_map(|project| {
+            let locked = project.locked_environment().ok().flatten();
+            SettingSources { project, locked: locked.as_ref(), ..sources }.project_readings().unwrap_or_default()
+        });
+        let own = unreadable.check("cudapin.yaml", sources.project_readings()).unwrap_or_default();
+        own.into_iter().chain(of_others).unique().collect()
     };
     let targets: Vec<Reading> = targets.into_iter().map(Reading::with_inferred_fields).collect();
     let inputs = Inputs {
@@ -109,8 +121,7 @@ pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
         Subject::Machine => inputs.examine(None)?,
         Subject::Process(pid) => inputs.examine_process(*pid)?,
         Subject::Path(path) => {
-            let file = process.absolute(path);
-            let file = if file.exists() { file } else { process.which(path).unwrap_or(file) };
+            let file = locate(process, path);
             if ForeignImage::is_at(&file) {
                 examine_image(context, &inputs, &file)?
             } else {
@@ -123,10 +134,26 @@ pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
     Ok(Outcome { report, errors })
 }
 
+/// A name that is no file here is a command on `PATH`.
+fn locate(process: &Process, path: &Path) -> PathBuf {
+    let file = process.absolute(path);
+    if file.exists() { file } else { process.which(path).unwrap_or(file) }
+}
+
+/// The environments on whose targets a path gets verdicts: those that are for it, or else all. None if one is named.
+fn environments_to_judge(context: &Context, path: &Path) -> Vec<Project> {
+    let Ok(whole) = context.whole_project() else { return Vec::new() };
+    if !matches!(context.named_environment(&whole), Ok(None)) {
+        return Vec::new();
+    }
+    let for_path = context.environments_for(&whole, path);
+    let names = if for_path.is_empty() { whole.environment_names() } else { for_path };
+    names.iter().map(|name| whole.environment(name)).collect()
+}
+
 /// Where no environment can be chosen, that is a finding, and the first is examined.
-fn choose_environment(context: &Context, subject: &Subject, findings: &mut Vec<Finding>) -> Result<Context> {
+fn choose_environment(context: &Context, path: Option<&Path>, findings: &mut Vec<Finding>) -> Result<Context> {
     let Ok(whole) = context.whole_project() else { return Ok(context.clone()) };
-    let path = if let Subject::Path(path) = subject { Some(path.as_path()) } else { None };
     let (context, problem) = context.here_or_first(&whole, path)?;
     // The other checks report a lock that is missing or can't be read.
     let is_about_machine =

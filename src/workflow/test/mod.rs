@@ -114,7 +114,16 @@ fn choose_environment(context: &Context, options: &Options) -> Result<Context> {
         return Ok(context.with_project(whole));
     }
     let python = options.python.as_ref().map(|given| python::find_interpreter(context, given)).transpose()?;
-    context.on_node_in(&whole, python.as_deref())
+    let is_for_none = python.as_ref().is_some_and(|python| context.environments_for(&whole, python).is_empty());
+    match context.on_node_in(&whole, python.as_deref()) {
+        Err(error) if is_for_none && error.kind == ErrorKind::NothingFits => {
+            context
+                .reporter()
+                .warn("None of the project's environments runs on this machine, so Python is tested without one.");
+            Ok(context.with_project(whole))
+        }
+        chosen => chosen,
+    }
 }
 
 /// The flag, else the variable, else the default.

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{INSTALL_ALL, K80, NEW, Node, OLD, OnNode, TWO_KINDS, in_prefix, installed, run_on};
+use crate::doctor_python::Venv;
 use crate::support::{BINARY, Run, World, doubles, finish};
 
 const SHOW: &str = "/usr/bin/printenv CUDAPIN_ACTIVE_ENVIRONMENT";
@@ -264,4 +265,19 @@ fn a_node_whose_driver_has_changed_is_told_of_its_own_environment() {
     world.run(INSTALL_ALL).ok();
     let ran = run_on(&world, [NEW[0], NEW[1], OLD[2]], &format!("run -- {SHOW}"));
     ran.ok().prints("new").says("wasn't locked for these GPUs. old was");
+}
+
+#[test]
+fn doctor_judges_a_venv_on_the_targets_of_the_environments_that_are_for_it() {
+    let world = World::bare();
+    for name in ["one", "two"] {
+        Venv(&world, &format!("../{name}/.venv")).torch();
+    }
+    let environment = |name: &str, venv: &str, gpu: &str| {
+        format!("  {name}: {{for: [../{venv}/.venv], targets: [{{driver: 550, gpus: [{gpu}]}}]}}\n")
+    };
+    let entries = [environment("a", "one", "t4"), environment("b", "two", "v100"), environment("c", "two", "a100")];
+    world.write("cudapin.yaml", format!("environments:\n{}", entries.concat()));
+    world.run("doctor ../two/.venv").prints("V100").prints("A100").never("T4");
+    world.run("doctor ../two/.venv -e b").prints("V100").never("A100");
 }
