@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use crate::catalog::Catalog;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Definitions, Kind, LockedEnvironment, Package, Request, Target, format_1};
 use crate::process::Process;
 use crate::project::{Overrides, Project, SavedLock, SettingSources};
@@ -13,26 +13,36 @@ use crate::reporter::Silent;
 use crate::resolve::{self, Resolution};
 use crate::workflow::Context;
 
-/// When a project gains environments, one that has the old lock's targets starts from that lock. It then keeps the release
-/// and the packages that are already in the cache.
-pub(super) fn lock_from_before_environments(
+/// When a project gains, renames or drops environments, one that is new starts from the part of the lock that has lost its
+/// name and has the same targets. It then keeps the release, and the packages that are already in the cache.
+pub(super) fn lock_under_another_name(
     context: &Context,
     project: &Project,
     overrides: &Overrides,
 ) -> Result<Option<SavedLock>> {
-    let Some(name) = &project.environment_name else { return Ok(None) };
-    let Some(mut saved) = project.read_whole_lock()?.and_then(|lock| lock.entry(None).cloned()) else {
-        return Ok(None);
-    };
-    saved.file.environment.name = Some(name.clone());
-    saved.definitions = Definitions::Current;
+    let Some(lock) = project.read_whole_lock()? else { return Ok(None) };
+    let names = project.environment_names();
+    if lock.entry(None).is_some() && names.len() > 1 && context.named_environment(project)?.is_some() {
+        return Err(Error::usage(
+            "the lock is from before the project had environments, and locking only one would lose it for the others",
+        )
+        .hint("Run `cudapin lock` once, with no -e."));
+    }
     // The settings are read again, and give their notes then.
     let mut process: Process = context.process.clone();
     process.reporter = Arc::new(Silent);
-    let old = &saved.file.environment;
-    let input =
-        SettingSources { process: &process, overrides, project, locked: Some(old), upgrade: false }.lock_input()?;
-    Ok(input.has_targets_of(old).then_some(saved))
+    let has_lost_name =
+        |saved: &&SavedLock| saved.file.environment.name.as_ref().is_none_or(|name| !names.contains(name));
+    for mut saved in lock.entries.iter().filter(has_lost_name).cloned() {
+        saved.file.environment.name.clone_from(&project.environment_name);
+        saved.definitions = Definitions::Current;
+        let old = &saved.file.environment;
+        let sources = SettingSources { process: &process, overrides, project, locked: Some(old), upgrade: false };
+        if sources.lock_input()?.has_targets_of(old) {
+            return Ok(Some(saved));
+        }
+    }
+    Ok(None)
 }
 
 /// An unrelated change must not upgrade cuDNN or NCCL. Like the release, they are kept for as long as they fit.

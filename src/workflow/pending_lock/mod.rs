@@ -101,7 +101,7 @@ impl PendingLock {
             }
         };
         let on_disk = match on_disk {
-            None if mode != LockMode::Frozen => keep::lock_from_before_environments(context, project, overrides)?,
+            None if mode != LockMode::Frozen => keep::lock_under_another_name(context, project, overrides)?,
             on_disk => on_disk,
         };
         let checked = on_disk.as_ref().map(|saved| CheckedLock::new(context, project, saved, image_glibc.is_some()));

@@ -117,3 +117,17 @@ fn a_bad_environment_is_named_with_its_line() {
         world.run("lock").exits(2).says("cudapin.yaml:").says(problem);
     }
 }
+
+#[test]
+fn gaining_renaming_and_dropping_environments_keep_the_release() {
+    let world = World::bare();
+    let defaults = "targets: [{driver: 550, gpus: [a100]}]\n";
+    world.write("cudapin.yaml", format!("{defaults}cuda: 12.2"));
+    let release = world.run("lock --json").ok().json()["cuda"].take();
+    world.write("cudapin.yaml", format!("{defaults}environments: {{a: , b: {{with: curand}}}}"));
+    world.run("lock -e b").exits(2).says("with no -e");
+    for environments in ["environments: {a: , b: {with: curand}}", "environments: {renamed: , b: {with: curand}}", ""] {
+        world.write("cudapin.yaml", format!("{defaults}{environments}"));
+        assert_eq!(world.run("lock --json").ok().json()["cuda"], release, "{environments}");
+    }
+}
