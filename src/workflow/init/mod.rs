@@ -5,6 +5,8 @@ mod template;
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use template::{Settings, TargetEntry, Template};
 
 use super::Context;
@@ -54,6 +56,12 @@ pub fn init(context: &Context, options: &Options) -> Result<Outcome> {
     };
     let mut environments = Vec::new();
     if options.split {
+        if !locked.iter().map(|locked| &locked.request).all_equal() {
+            return Err(Error::usage(
+                "the lock's environments hold different things, and --split would keep only the first's",
+            )
+            .hint("Run `cudapin init` without --split, which writes them all, and edit their targets."));
+        }
         template.defaults = request_settings(&sources(merged.as_ref()))?;
         environments = split(context, &sources(merged.as_ref()))?;
         template.environments = target_settings(&environments);

@@ -85,3 +85,14 @@ fn nothing_is_written_or_offered_when_it_wouldnt_help() {
     assert!(!world.path("cudapin.yaml").exists());
     world.run("lock --target cluster.yaml --cuda 12").exits(1).never("--split");
 }
+
+#[test]
+fn it_doesnt_merge_environments_that_only_the_lock_describes() {
+    let world = World::bare();
+    world.write("cudapin.yaml", "targets: [{driver: 550, gpus: [a100]}]\nenvironments: {a: , b: {with: curand}}");
+    world.run("lock").ok();
+    std::fs::remove_file(world.path("cudapin.yaml")).unwrap();
+    world.run("init --split").exits(2).says("without --split");
+    world.run("init").ok();
+    world.run("lock --check").ok();
+}
