@@ -18,13 +18,12 @@ fn downloads(world: &World) -> Vec<String> {
 
 #[test]
 fn nothing_is_downloaded_that_is_in_any_of_condas_caches() {
-    let subdir = packages::SUBDIR;
     let places = [
-        ("home/.conda/pkgs".to_owned(), None),
-        (format!("home/.local/share/mamba/pkgs/https/mirror.example/api/conda/conda-forge/{subdir}"), None),
-        ("home/scratch/pkgs".to_owned(), None),
-        ("miniforge/pkgs".to_owned(), Some(("CONDA_EXE", "miniforge/bin/conda"))),
-        ("shared".to_owned(), Some(("CONDA_PKGS_DIRS", "shared"))),
+        ("home/.conda/pkgs", None),
+        ("home/.local/share/mamba/pkgs/https/mirror.example/api/conda/conda-forge/SUBDIR", None),
+        ("home/scratch/pkgs", None),
+        ("miniforge/pkgs", Some(("CONDA_EXE", "miniforge/bin/conda"))),
+        ("shared", Some(("CONDA_PKGS_DIRS", "shared"))),
     ];
     for (folder, variable) in places {
         let mut world = World::new();
@@ -32,12 +31,15 @@ fn nothing_is_downloaded_that_is_in_any_of_condas_caches() {
         if let Some((name, path)) = variable {
             world.set(name, world.outside(path));
         }
-        archives().iter().for_each(|archive| world.write(&format!("../{folder}/{}", archive.file), &archive.bytes));
-        let before = fingerprint(&world.outside(&folder));
+        for archive in archives() {
+            world.write(&format!("../{}/{}", folder.replace("SUBDIR", &archive.folder), archive.file), &archive.bytes);
+        }
+        let cache = world.outside(folder.trim_end_matches("SUBDIR"));
+        let before = fingerprint(&cache);
         world.run(&format!("{INSTALL} --offline")).ok().says("from conda's cache");
         world.run("fetch --to bundle").ok();
         assert_eq!((world.whole_release(), downloads(&world)), ("12.4.1".to_owned(), vec![]), "{folder}");
-        assert_eq!(fingerprint(&world.outside(&folder)), before);
+        assert_eq!(fingerprint(&cache), before);
     }
 }
 
