@@ -40,6 +40,7 @@ mod full_image_tests;
 mod full_install;
 mod full_packing;
 mod full_python_test;
+mod full_release;
 mod full_toolkit;
 mod gpu_code;
 mod hints;
