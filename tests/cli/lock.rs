@@ -278,7 +278,7 @@ fn gpus_with_no_release_in_common_are_both_named() {
         .exits(1)
         .says("both K80 (sm_37), whose last CUDA is 11.8, and B200 (sm_100), whose first CUDA is 12.8")
         .says("For K80 (sm_37) alone, CUDA 11.8.0 fits")
-        .says("--project");
+        .says("cudapin init --split");
 }
 
 #[test]
