@@ -37,7 +37,8 @@ fn items(world: &World) -> Vec<Item> {
     files_under(&world.path("root")).into_iter().filter_map(item).collect()
 }
 
-fn squashfs(world: &World, compressor: Compressor) -> Vec<u8> {
+/// Of the folder `root`.
+pub fn squashfs(world: &World, compressor: Compressor) -> Vec<u8> {
     let mut writer = FilesystemWriter::default();
     writer.set_compressor(FilesystemCompressor::new(compressor, None).unwrap());
     let header = NodeHeader::new(0o755, 0, 0, 0);

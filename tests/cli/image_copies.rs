@@ -1,7 +1,9 @@
 //! Which of the user's files reach an image, and which file an image may replace.
 
+use backhand::compression::Compressor;
 use serde_json::json;
 
+use crate::doctor_images::squashfs;
 use crate::image::{image, with_base};
 use crate::support::images::{Found, Listing};
 use crate::support::{Run, World};
@@ -90,9 +92,8 @@ fn only_an_image_or_an_empty_file_is_replaced() {
         image(&world, &format!("--base base.tar -o {name} {flags}")).ran().exits(1).says("isn't an image");
         assert_eq!(world.read(name), before);
     }
-    let mut data_set = backhand::FilesystemWriter::default();
-    data_set.push_file(&b"1,2"[..], "table.csv", backhand::NodeHeader::default()).unwrap();
-    data_set.write(std::fs::File::create(world.path("data.sqsh")).unwrap()).unwrap();
+    world.write("root/data/table.csv", "1,2");
+    world.write("data.sqsh", squashfs(&world, Compressor::Gzip));
     image(&world, "-o data.sqsh").ran().exits(1).says("isn't an image");
 
     world.write("out", "");
