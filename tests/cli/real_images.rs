@@ -61,13 +61,9 @@ pub fn real_world(flags: &str) -> World {
 #[ignore = "needs real packages, Apptainer and Singularity"]
 fn three_runtimes_run_real_cuda_and_deliver_the_driver() {
     let world = real_world("--driver 525 --cuda 12.0.0");
+    std::fs::copy(doubles::path("late_loader"), world.path("loader")).unwrap();
     let mut build = world.command("image --offline -o app.sif --run /loader --label");
-    build
-        .arg(format!("mine={AWKWARD}"))
-        .arg("--env")
-        .arg(format!("MINE={AWKWARD}"))
-        .arg("--copy")
-        .arg(format!("{}:/loader", doubles::path("late_loader").display()));
+    build.arg(format!("mine={AWKWARD}")).arg("--env").arg(format!("MINE={AWKWARD}")).args(["--copy", "loader:/loader"]);
     build.ran().ok().never("warning");
 
     offer_driver(&world);
