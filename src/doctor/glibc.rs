@@ -12,9 +12,11 @@ pub fn check(inputs: &Inputs<'_>, resolved: &Resolved<'_>) -> Option<Finding> {
 
 fn check_this_machine(resolved: &Resolved<'_>) -> Option<Finding> {
     let glibc = host::glibc();
+    // The system's own files may need versions that it has backported, as RHEL 9's need 2.35.
     let (path, needed) = resolved
         .loader
         .loaded()
+        .filter(|found| !matches!(found.route, Route::Cache | Route::Default))
         .find_map(|found| Some((&found.path, found.needs.glibc.as_ref().filter(|needed| **needed > glibc)?)))?;
     Some(Finding::error(
         "glibc-too-old",

@@ -99,7 +99,9 @@ impl<'a> StartCheck<'a> {
                 interpreter
                     .filter(|it| self.files.data(it).is_none())
                     .for_each(|it| add(Obstacle::Missing(it.clone())));
-                if let Some(needed) = file.needs.glibc.as_ref().filter(|needed| *needed > base) {
+                // A distribution's own files may need versions that it has backported, as RHEL 9's need 2.35.
+                let is_from_base = self.files.get(&file.path).is_some_and(|node| node.layer == Layer::Base);
+                if let Some(needed) = file.needs.glibc.as_ref().filter(|needed| *needed > base && !is_from_base) {
                     add(Obstacle::Glibc { needed: needed.clone(), base: base.clone() });
                 }
             }

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use crate::real::fetch_real;
 use crate::real_images::{NEWEST, real_world, runtime};
 use crate::support::{Ran, Run, World, doubles, fingerprint};
 
@@ -43,4 +44,19 @@ fn a_venv_runs_with_the_original_gone_and_packs_to_the_same_bytes() {
     pack_twice(&world, ".venv");
     let script = format!("pip --version; python -m pip --version; python -c '{}'", python_check("sqlite3"));
     run_without(&world, ".venv", &script).ok().prints("from /opt/pack/venv/lib/").prints("/opt/pack/venv.base/lib/");
+}
+
+/// That glibc is RHEL 9's, whose libc needs a version from its loader that is newer than its own.
+#[test]
+#[ignore = "needs a real base and Apptainer"]
+fn a_program_packs_on_glibc_2_34_and_doctor_agrees_inside() {
+    let mut world = World::bare();
+    let bundle = fetch_real(&world, "--image --driver 525 --cuda 12.0.0 --without cublas,nvrtc --glibc 2.34");
+    world.set("CUDAPIN_FROM", bundle);
+    world
+        .run(&format!("image --pack {} -o app.sif", doubles::path("late_loader").display()))
+        .ok()
+        .prints("glibc 2.34\n");
+    let doctor = runtime(&world, NEWEST, "exec", &["--containall", "app.sif", "cudapin", "doctor", "late_loader"]);
+    doctor.prints("Machine: ").never("glibc-too-old");
 }
