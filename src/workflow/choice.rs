@@ -1,5 +1,6 @@
 //! Choosing among a project's named environments by the node that the command is on.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -28,6 +29,18 @@ impl Context {
             return Ok(self.clone());
         }
         self.on_node_in(&self.whole_project()?, None)
+    }
+
+    /// Like [`Self::on_this_node`], for running `program`. Only Python is looked for on `PATH`, to keep `run` quick.
+    pub(super) fn on_this_node_for(&self, program: &OsStr) -> Result<Self> {
+        let whole = self.whole_project()?;
+        let path = match program.to_string_lossy() {
+            _ if whole.environment_names().is_empty() => None,
+            name if name.contains('/') => Some(program.into()),
+            name if name.starts_with("python") => self.process.which(program),
+            _ => None,
+        };
+        self.on_node_in(&whole, path.as_deref())
     }
 
     /// `subject` is a program or a Python environment that the command is about. If some environments are `for` it, the

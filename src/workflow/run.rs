@@ -17,7 +17,7 @@ const BUILD_TOOLS: [&str; 8] = ["nvcc", "cargo", "cmake", "make", "ninja", "meso
 
 /// Returns only if the program can't be started.
 pub fn run(context: &Context, program: &OsStr, arguments: &[OsString]) -> Result<Infallible> {
-    let context = &context.on_this_node()?;
+    let context = &context.on_this_node_for(program)?;
     let mut activation = Activation::new(context, Binding::Pinned)?;
     activation.choose_driver(context)?;
     // The same prefix serves GPU nodes that have no compiler and need none, so only a build gets this warning.

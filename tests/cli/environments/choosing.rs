@@ -281,3 +281,17 @@ fn doctor_judges_a_venv_on_the_targets_of_the_environments_that_are_for_it() {
     world.run("doctor ../two/.venv").prints("V100").prints("A100").never("T4");
     world.run("doctor ../two/.venv -e b").prints("V100").never("A100");
 }
+
+#[test]
+fn run_takes_the_environment_that_is_for_its_program() {
+    let world = World::new();
+    let source = "#include <stdio.h>\n#include <stdlib.h>\n\
+                  int main(void) { puts(\"libcudart.so.12\"); return puts(getenv(\"CUDAPIN_ACTIVE_ENVIRONMENT\")) < 0; }";
+    world.compile("solver", source, "");
+    world.write(
+        "cudapin.yaml",
+        "targets: [{driver: 550, gpus: [a100]}]\nenvironments: {first: , second: {for: [./solver]}}",
+    );
+    world.run(INSTALL_ALL).ok();
+    world.run("run -- ./solver").ok().prints("second");
+}
