@@ -79,20 +79,22 @@ fn doctor_names_the_files_that_torch_loads() {
 #[ignore = "needs real packages and Apptainer"]
 fn doctor_is_right_about_sifs_that_apptainer_built() {
     let mut world = World::bare();
-    let bundle =
-        fetch_real(&world, "--image --driver 525 --cuda 12.0.0 --gpu a100 --glibc 2.36 --without cublas,nvrtc");
-    world.set("CUDAPIN_FROM", bundle).run("install --offline --no-test").ok();
-    world.compile(
-        "app",
-        &format!("{} int main(void) {{ return 0; }}", kernels(&[70, 80])),
-        ".cuda/lib/libcudart.so.12",
-    );
-    world.run("image --offline -o app.def --copy app:/usr/local/bin/app").ok();
-    runtime(&world, NEWEST, "build", &["app.sif", "app.def"]).ok();
-    let fits = doctor(&world, "app.sif --driver 550 --gpu a100", "true true", "");
-    assert_eq!(answers(&fits), "/usr/local/bin/app=true, CUDA 12.0=true");
-    doctor(&world, "app.sif --driver 470 --gpu a100", "false false", "error:driver-too-old warning:driver-too-old");
-    doctor(&world, "app.sif --driver 550 --gpu h100", "false true", "error:no-code-for-gpu");
+    let mut build = |name: &str, cuda: &str, capabilities: &[u32]| {
+        let flags = format!("--driver 580 --cuda {cuda} --gpu a100 --glibc 2.36 --without cublas,nvrtc");
+        let bundle = fetch_real(&world, &format!("--image {flags}"));
+        world.set("CUDAPIN_FROM", bundle).run("install --offline --no-test").ok();
+        let cudart = format!(".cuda/lib/libcudart.so.{}", &cuda[..2]);
+        world.compile("app", &format!("{} int main(void) {{ return 0; }}", kernels(capabilities)), &cudart);
+        world.run(&format!("image --offline -o {name}.def --copy app:/usr/local/bin/app")).ok();
+        runtime(&world, NEWEST, "build", &[&format!("{name}.sif"), &format!("{name}.def")]).ok();
+    };
+    build("too-new", "13.0.0", &[80]);
+    build("no-code", "12.0.0", &[70]);
+    build("fits", "12.0.0", &[70, 80]);
+    let check = |name, verdicts, codes| doctor(&world, &format!("{name}.sif --driver 550 --gpu a100"), verdicts, codes);
+    assert_eq!(answers(&check("fits", "true true", "")), "/usr/local/bin/app=true, CUDA 12.0=true");
+    check("too-new", "false false", "error:driver-too-old warning:driver-too-old");
+    check("no-code", "false true", "error:no-code-for-gpu");
 
     for options in ["-comp lz4", "-comp xz -Xbcj x86 -b 4K", "-noI -noD -noF -always-use-fragments"] {
         let mut mksquashfs = Command::new("mksquashfs");
