@@ -45,7 +45,7 @@ const FETCH_ELSEWHERE_HINT: &str = "Run `cudapin fetch --to DIR` on a machine wi
 
 /// Two workers fetch packages, with this many connections each. The first starts on the largest package, which decides
 /// the total time.
-const CONNECTIONS_PER_WORKER: [usize; 2] = [8, 4];
+const CONNECTIONS_PER_WORKER: [usize; 2] = [7, 3];
 
 pub struct Fetcher {
     http: Arc<Http>,

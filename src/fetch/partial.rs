@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::disk;
 
 /// The first bytes are always saved. That is enough to measure the connection's speed beyond its initial burst.
-const ALWAYS_SAVED_BYTES: u64 = 64 << 20;
+const ALWAYS_SAVED_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Partial<'a> {

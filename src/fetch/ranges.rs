@@ -15,7 +15,8 @@ use crate::reporter::Progress;
 use crate::util::pipe::Chunk;
 use crate::util::threads;
 
-const RANGE_BYTES: u64 = 4 << 20;
+/// Each connection holds up to one range in memory. A smaller one would leave it idle for more of each round trip.
+const RANGE_BYTES: u64 = 2 << 20;
 
 #[derive(Clone)]
 pub struct Download {

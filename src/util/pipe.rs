@@ -5,8 +5,8 @@ use std::ops::Deref;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Mutex, PoisonError};
 
-const CHUNK_BYTES: usize = 256 * 1024;
-const MAX_CHUNKS_IN_FLIGHT: usize = 16;
+const CHUNK_BYTES: usize = 128 * 1024;
+const MAX_CHUNKS_IN_FLIGHT: usize = 8;
 
 /// Buffers for reuse. Fresh memory costs a page fault every 4 KiB, which at a gigabyte a second is most of a core.
 static BUFFER_POOL: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());

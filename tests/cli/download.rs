@@ -7,7 +7,10 @@ use crate::support::packages::large_cublas;
 use crate::support::server::{Reply, Request, Server};
 use crate::support::{INSTALL, Run, World, files_under, finish, sha256, wait_until};
 
-const MIB: usize = 1 << 20;
+/// The bytes that cudapin asks for at a time.
+const RANGE: usize = 2 << 20;
+/// Where an interrupted download stops.
+const SAVED: usize = RANGE + RANGE / 2;
 
 /// A world whose large cuBLAS is served by `behaviour`.
 pub fn serving(behaviour: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> World {
@@ -23,14 +26,14 @@ pub fn partial(world: &World) -> std::path::PathBuf {
     world.outside("cache/v1/partial").join(sha256(large_cublas().bytes))
 }
 
-/// Starts an install, and returns once 5 MiB of cuBLAS are on disk and the rest is held back.
+/// Starts an install, and returns once `SAVED` bytes of cuBLAS are on disk and the rest is held back.
 pub fn stuck_install(world: &World, line: &str) -> std::process::Child {
     world.server.behave(|request| match request.start() {
         0 => Reply::Normal,
-        _ => Reply::Stall(MIB),
+        _ => Reply::Stall(SAVED - RANGE),
     });
     let (child, path) = (world.spawn(line), partial(world));
-    wait_until(|| path.metadata().is_ok_and(|metadata| metadata.len() == 5 * MIB as u64));
+    wait_until(|| path.metadata().is_ok_and(|metadata| metadata.len() == SAVED as u64));
     child
 }
 
@@ -61,14 +64,14 @@ fn a_large_file_comes_over_several_ranges_at_once() {
         Reply::Normal
     });
     installs(&world);
-    assert_eq!(starts(&world), [0, 4 * MIB, 8 * MIB, 12 * MIB]);
+    assert_eq!(starts(&world), [0, RANGE, 2 * RANGE, 3 * RANGE]);
 }
 
 #[test]
 fn a_dropped_connection_resumes_at_the_byte() {
-    let world = serving(|request| if request.start() == 4 * MIB { Reply::Cut(1234) } else { Reply::Normal });
+    let world = serving(|request| if request.start() == RANGE { Reply::Cut(1234) } else { Reply::Normal });
     installs(&world);
-    assert_eq!(starts(&world), [0, 4 * MIB, 4 * MIB + 1234, 8 * MIB, 12 * MIB]);
+    assert_eq!(starts(&world), [0, RANGE, RANGE + 1234, 2 * RANGE, 3 * RANGE]);
 }
 
 #[test]
@@ -84,13 +87,13 @@ fn a_killed_download_resumes() {
         child.kill().unwrap();
         finish(child);
         if damaged {
-            std::fs::write(partial(&world), vec![7; 5 * MIB]).unwrap();
+            std::fs::write(partial(&world), vec![7; SAVED]).unwrap();
         }
         world.server.behave(|_| Reply::Normal);
         world.server.take_requests();
         installs(&world);
         let starts = starts(&world);
-        assert!(starts.contains(&(5 * MIB)) && starts.contains(&0) == damaged, "{starts:?}");
+        assert!(starts.contains(&SAVED) && starts.contains(&0) == damaged, "{starts:?}");
     }
 }
 
@@ -99,16 +102,16 @@ fn a_server_that_ignores_ranges() {
     let world = serving(|_| Reply::IgnoreRange);
     installs(&world);
     assert_eq!(starts(&world), [0]);
-    installs(&serving(|request| if request.number == 0 { Reply::CutWhole(6 * MIB) } else { Reply::IgnoreRange }));
-    installs(&serving(|request| if request.start() == 8 * MIB { Reply::IgnoreRange } else { Reply::Normal }));
+    installs(&serving(|request| if request.number == 0 { Reply::CutWhole(SAVED) } else { Reply::IgnoreRange }));
+    installs(&serving(|request| if request.start() == 2 * RANGE { Reply::IgnoreRange } else { Reply::Normal }));
 }
 
 #[test]
 fn a_stall_times_out_and_resumes() {
-    let mut world = serving(|request| if request.start() == 8 * MIB { Reply::Stall(99) } else { Reply::Normal });
+    let mut world = serving(|request| if request.start() == 2 * RANGE { Reply::Stall(99) } else { Reply::Normal });
     world.set("CUDAPIN_HTTP_TIMEOUT", "2");
     installs(&world);
-    assert!(starts(&world).contains(&(8 * MIB + 99)));
+    assert!(starts(&world).contains(&(2 * RANGE + 99)));
 }
 
 #[test]
@@ -230,7 +233,7 @@ fn errors_do_not_show_credentials() {
 fn a_server_that_stops_honouring_ranges_is_read_once_more() {
     let world = serving(|request| if request.number == 0 { Reply::Normal } else { Reply::IgnoreRange });
     installs(&world);
-    assert_eq!(starts(&world), [0, 4 * MIB, 4 * MIB, 8 * MIB, 12 * MIB]);
+    assert_eq!(starts(&world), [0, RANGE, RANGE, 2 * RANGE, 3 * RANGE]);
 }
 
 #[test]
