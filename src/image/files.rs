@@ -260,6 +260,12 @@ impl Files {
 
     /// `path` with every symlink followed, as in the running image. The result need not exist.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        // Every ancestor of a stored path is a folder. One lookup then saves one for each component.
+        if let Some((stored, node)) = self.nodes.get_key_value(path.as_ref())
+            && !matches!(node.kind, Kind::Symlink(_))
+        {
+            return stored.clone();
+        }
         let mut resolved = PathBuf::from("/");
         let mut hops = 0;
         let mut rest: Vec<Component<'_>> = path.as_ref().components().rev().collect();
@@ -333,10 +339,11 @@ impl Files {
         self.path_bytes +=
             missing.iter().chain([&path.as_path(), &target]).map(|it| it.as_os_str().len()).sum::<usize>();
         self.nodes.extend(missing.into_iter().map(|parent| (parent.to_owned(), Node::folder(node.layer))));
-        match path.parent() {
-            _ if node.is_folder() => {}
-            Some(_) => self.remove(&path),
-            None => return refuse("the root must be a folder"),
+        if !node.is_folder() && self.nodes.get(&path).is_some_and(Node::is_folder) {
+            if path.parent().is_none() {
+                return refuse("the root must be a folder");
+            }
+            self.remove_contents(&path);
         }
         self.nodes.insert(path, node);
         Ok(())
