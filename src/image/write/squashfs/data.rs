@@ -1,12 +1,12 @@
 //! The files' contents: blocks of large files, and fragments that each hold several small ones.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
 use super::reuse::{Block, BlockReuse};
 use super::{BLOCK, Output, bytes, deflate};
-use crate::image::files::{Data, Files};
+use crate::image::files::{Data, Files, Reader};
 use crate::image::write::duplicates::Duplicates;
 use crate::image::write::{compressor, progress};
 use crate::reporter::Reporter;
@@ -47,15 +47,33 @@ enum Job<'a> {
     Fragment(Vec<&'a Data>),
 }
 
-impl Job<'_> {
-    fn read(&self, plain: &mut Vec<u8>) -> io::Result<()> {
-        plain.clear();
-        match self {
-            Self::Block { data, offset } => {
-                data.append_to(plain, *offset, (data.len() - offset).min(BLOCK as u64) as usize)
+/// Reads one thread's jobs. It keeps a large file open between blocks, since on NFS or Lustre each open asks the server.
+struct JobReader<'a> {
+    buffer: Vec<u8>,
+    open: Option<(&'a Data, Reader<'a>)>,
+}
+
+impl<'a> JobReader<'a> {
+    fn read(&mut self, job: &Job<'a>) -> io::Result<&[u8]> {
+        let mut length = 0;
+        match *job {
+            Job::Block { data, offset } => {
+                let reader = match &mut self.open {
+                    Some((open, reader)) if std::ptr::eq(*open, data) => reader,
+                    other => &mut other.insert((data, data.open()?)).1,
+                };
+                length = (data.len() - offset).min(BLOCK as u64) as usize;
+                reader.seek(SeekFrom::Start(offset))?;
+                reader.read_exact(&mut self.buffer[..length])?;
             }
-            Self::Fragment(files) => files.iter().try_for_each(|data| data.append_to(plain, 0, data.len() as usize)),
+            Job::Fragment(ref files) => {
+                for data in files {
+                    data.open()?.read_exact(&mut self.buffer[length..][..data.len() as usize])?;
+                    length += data.len() as usize;
+                }
+            }
         }
+        Ok(&self.buffer[..length])
     }
 }
 
@@ -94,8 +112,8 @@ fn plan<'a>(files: &'a Files, locations: &mut FileLocations) -> (Vec<Job<'a>>, u
 }
 
 /// Returns where each file went, and the fragment table.
-pub fn write(
-    files: &Files,
+pub fn write<'a>(
+    files: &'a Files,
     out: &mut Output<impl Write>,
     reuse: &mut BlockReuse,
     reporter: &dyn Reporter,
@@ -107,13 +125,13 @@ pub fn write(
     let earlier = &reuse.earlier;
     let worker = || {
         let mut compressor = compressor();
-        let mut plain = Vec::with_capacity(BLOCK);
-        move |job: &Job<'_>| -> io::Result<(Block, bool)> {
-            job.read(&mut plain)?;
+        let mut reader = JobReader { buffer: vec![0; BLOCK], open: None };
+        move |job: &Job<'a>| -> io::Result<(Block, bool)> {
+            let plain = reader.read(job)?;
             progress.advance(plain.len() as u64);
-            let plain_hash = blake3::hash(&plain);
+            let plain_hash = blake3::hash(plain);
             let block = earlier.find(plain_hash).unwrap_or_else(|| {
-                Block::new(plain_hash, deflate(&mut compressor, &plain).unwrap_or_else(|| plain.clone()))
+                Block::new(plain_hash, deflate(&mut compressor, plain).unwrap_or_else(|| plain.to_vec()))
             });
             let is_compressed = block.stored.len() < plain.len();
             Ok((block, is_compressed))

@@ -8,11 +8,12 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use itertools::Itertools;
+use rustix::buffer::spare_capacity;
 
 use super::BLOCK;
 use crate::disk;
@@ -66,8 +67,10 @@ impl EarlierBlocks {
 
     pub(super) fn find(&self, plain_hash: blake3::Hash) -> Option<Block> {
         let place = self.places.get(&plain_hash)?;
-        let mut stored = vec![0; place.length as usize];
-        self.image.as_ref()?.read_exact_at(&mut stored, place.offset).ok()?;
+        // This reads without clearing the buffer first. A short read fails the checksum.
+        let mut stored = Vec::with_capacity(place.length as usize);
+        rustix::io::pread(self.image.as_ref()?, spare_capacity(&mut stored), place.offset).ok()?;
+        stored.truncate(place.length as usize);
         let block = Some(Block::new(plain_hash, stored)).filter(|block| block.checksum == place.checksum)?;
         self.reused.fetch_add(1, Ordering::Relaxed);
         Some(block)
