@@ -18,9 +18,10 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_
     Ok("sif") => sif,
     Ok("environments") => environments,
     Ok("pins") => pins,
+    Ok("sources") => sources,
     Ok("relocation") => relocation,
     Ok("yaml") => yaml,
-    _ => panic!("set FUZZ_TARGET to reports, versions, elf, archives, sif, environments, pins, relocation or yaml"),
+    _ => panic!("set FUZZ_TARGET to one of the targets that fuzz/run lists"),
 });
 static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
 
@@ -151,6 +152,15 @@ fn pins(bytes: &[u8]) {
             let _ = pinned.facts.consumer("./pins", None).map(|consumer| serde_json::to_string(&consumer).unwrap());
         }
     }
+}
+
+/// The first byte chooses the language, and the rest is a source tree's only file.
+fn sources(bytes: &[u8]) {
+    const NAMES: [&str; 7] = ["a.cu", "CMakeLists.txt", "Makefile", "build.rs", "a.rs", "Cargo.toml", "Cargo.lock"];
+    let Some((pick, text)) = bytes.split_first() else { return };
+    let root = tempfile::tempdir().unwrap();
+    std::fs::write(root.path().join(NAMES[usize::from(*pick) % NAMES.len()]), text).unwrap();
+    SourceNeeds::of(&Process::default(), root.path()).unwrap();
 }
 
 fn yaml(bytes: &[u8]) {

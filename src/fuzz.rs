@@ -8,6 +8,7 @@ pub use crate::host::{parse_targets, to_file};
 pub use crate::image::ForeignImage;
 pub use crate::image::base::Base;
 pub use crate::image::{Data, Moves, Relocated, Shebang, sbom};
+pub use crate::inspect::SourceNeeds;
 pub use crate::model::{Arch, Capability, CudaRange, CudaVersion, Package, ReleaseVersion, Version, major_of};
 pub use crate::process::Process;
 pub use crate::project::{Config, LockFile, WholeLock};
