@@ -25,7 +25,8 @@ jobs:
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - run: packaging/build
       - run: sudo apt-get update && sudo apt-get install -y qemu-user
-      - run: packaging/check-aarch64
+      # The runner allows a user namespace to mount only when root made it.
+      - run: sudo packaging/check-aarch64
       - run: gh release create "$GITHUB_REF_NAME" --generate-notes --verify-tag dist/*
         env:
           GH_TOKEN: ${{ github.token }}
