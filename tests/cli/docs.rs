@@ -22,7 +22,8 @@ fn texts(folder: &str, ending: &str) -> Vec<(PathBuf, String)> {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    [vec![(root().join("README.md"), read("README.md"))], texts("docs", ".md")].concat()
+    let at_the_top = ["README.md", "CHANGELOG.md"].map(|name| (root().join(name), read(name)));
+    [at_the_top.to_vec(), texts("docs", ".md")].concat()
 }
 
 fn all(pattern: &str, text: &str) -> BTreeSet<String> {
