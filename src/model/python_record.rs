@@ -64,8 +64,7 @@ impl PythonRecord {
     /// Whether the release will do. The user may ask for another series of the same major, which mostly works.
     pub fn accepts(&self, release: ReleaseVersion, asked: Option<&CudaRange>) -> bool {
         let Some(cuda) = self.cuda.as_ref().filter(|_| !self.is_of_release(release)) else { return true };
-        let mut own_releases = (0..10).map(|update| ReleaseVersion { update, ..cuda.as_release() });
-        cuda.major() == release.series.major && asked.is_some_and(|range| !own_releases.any(|own| range.contains(own)))
+        cuda.major() == release.series.major && asked.is_some_and(|range| !range.overlaps(cuda))
     }
 
     /// Such as `torch 2.6.0 for CUDA 12.4`.

@@ -169,7 +169,7 @@ impl Request {
     }
 
     /// Whether a Python environment has the component, in a form that serves the rest of the request too.
-    pub fn is_supplied(&self, component: Component) -> bool {
+    fn is_supplied(&self, component: Component) -> bool {
         self.python_consumers().any(|(supplier, python)| {
             let Some(version) = python.supplies.get(&component) else { return false };
             // A version that is too old for the environment's own framework gets a warning, and never a second copy.

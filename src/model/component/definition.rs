@@ -46,11 +46,11 @@ pub struct Definition {
     pub links: BTreeMap<String, String>,
     pub pkg_config: Vec<String>,
 
-    pub(super) conda: Vec<ScopedName>,
-    pub(super) conda_headers: Vec<ScopedName>,
-    pub(super) wheel: Vec<ScopedName>,
+    conda: Vec<ScopedName>,
+    conda_headers: Vec<ScopedName>,
+    wheel: Vec<ScopedName>,
     pub wheel_folders: Vec<String>,
-    pub(super) nvidia: Vec<ScopedName>,
+    nvidia: Vec<ScopedName>,
     pub absent_from: BTreeMap<Source, String>,
     pub(super) glibc: Vec<ScopedName>,
     pub series: Option<Version>,
@@ -82,6 +82,19 @@ struct KeepInNewer {
 }
 
 impl Definition {
+    pub(super) fn archive_names(&self, source: Source) -> &[ScopedName] {
+        match source {
+            Source::CondaForge => &self.conda,
+            Source::Wheels => &self.wheel,
+            Source::Nvidia => &self.nvidia,
+        }
+    }
+
+    /// Only conda-forge packages headers separately.
+    pub(super) fn header_archive_names(&self, source: Source) -> &[ScopedName] {
+        if source == Source::CondaForge { &self.conda_headers } else { &[] }
+    }
+
     /// The rules of `keep_in_newer`, if they apply to this version.
     pub fn further_keep(&self, source: Source, version: &Version) -> Option<&BTreeMap<String, Vec<String>>> {
         let newer = self.keep_in_newer.as_ref()?;

@@ -32,15 +32,15 @@ impl Definitions {
         match self {
             Self::Format1 => {
                 let requested = request.requested_with_defaults(&format_1::defaults());
-                requested.into_iter().flat_map(|component| self.with_dependencies(component, cuda)).collect()
+                requested.into_iter().flat_map(|component| self.with_dependencies(component, Some(cuda))).collect()
             }
             Self::Current => request.components(cuda).into_iter().filter(|it| it.kind() != Kind::Group).collect(),
         }
     }
 
-    fn with_dependencies(self, component: Component, cuda: ReleaseVersion) -> Vec<Component> {
-        let needs = self.of(component).needs.iter().filter(|need| need.applies_to(cuda));
-        let needs = needs.filter_map(|need| Component::by_name(&need.name));
+    pub(super) fn with_dependencies(self, component: Component, cuda: Option<ReleaseVersion>) -> BTreeSet<Component> {
+        let applies = |need: &&ScopedName| cuda.map_or(need.scope.is_none(), |cuda| need.applies_to(cuda));
+        let needs = self.of(component).needs.iter().filter(applies).filter_map(|need| Component::by_name(&need.name));
         needs.flat_map(|need| self.with_dependencies(need, cuda)).chain([component]).collect()
     }
 
@@ -58,11 +58,9 @@ impl Definitions {
         let applicable = |names: &[ScopedName]| {
             names.iter().filter(|name| name.applies_to(scope)).map(|name| name.for_arch(arch)).collect()
         };
-        let (main, headers): (&[ScopedName], &[ScopedName]) = match source {
-            Source::CondaForge => (&definition.conda, &definition.conda_headers),
-            Source::Wheels => (&definition.wheel, &[]),
-            Source::Nvidia => (&definition.nvidia, &[]),
-        };
-        ArchiveNames { main: applicable(main), headers: applicable(headers) }
+        ArchiveNames {
+            main: applicable(definition.archive_names(source)),
+            headers: applicable(definition.header_archive_names(source)),
+        }
     }
 }

@@ -217,17 +217,12 @@ impl Component {
 
     /// What a source calls its archives, across all releases.
     pub fn archive_names(self, source: Source) -> &'static [ScopedName] {
-        let definition = self.definition();
-        match source {
-            Source::CondaForge => &definition.conda,
-            Source::Wheels => &definition.wheel,
-            Source::Nvidia => &definition.nvidia,
-        }
+        self.definition().archive_names(source)
     }
 
-    /// The further archives that hold its headers. Only conda-forge packages headers separately.
+    /// The further archives that hold its headers.
     pub fn header_archive_names(self, source: Source) -> &'static [ScopedName] {
-        if source == Source::CondaForge { &self.definition().conda_headers } else { &[] }
+        self.definition().header_archive_names(source)
     }
 
     /// A source's metadata lists each release as packages with versions. This tells whether one of those packages is this
@@ -248,9 +243,7 @@ impl Component {
 
     /// This component and everything that it needs. With no release given, only what it needs in every release.
     pub fn with_dependencies(self, cuda: Option<ReleaseVersion>) -> BTreeSet<Self> {
-        let applies = |need: &&ScopedName| cuda.map_or(need.scope.is_none(), |cuda| need.applies_to(cuda));
-        let needs = self.definition().needs.iter().filter(applies).filter_map(|need| Self::by_name(&need.name));
-        needs.flat_map(|need| need.with_dependencies(cuda)).chain([self]).collect()
+        Definitions::Current.with_dependencies(self, cuda)
     }
 
     /// The components that are installed with it if the release has them.
