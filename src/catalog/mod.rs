@@ -18,6 +18,7 @@ mod run_time_compilers;
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -94,8 +95,11 @@ impl Catalog {
         Self { releases, extras }
     }
 
+    /// A command may ask for it once for each environment, and a copy costs far less than parsing.
     pub fn built_in() -> Self {
-        Self::parse(Path::new("built-in"), BUILT_IN).expect("the built-in catalog is valid")
+        static PARSED: LazyLock<Catalog> =
+            LazyLock::new(|| Catalog::parse(Path::new("built-in"), BUILT_IN).expect("the built-in catalog is valid"));
+        PARSED.clone()
     }
 
     /// One release of the built-in catalog, for the commands that are too quick to afford parsing them all. This relies

@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use itertools::Itertools;
+use regex::Regex;
 
 use super::HARDWARE;
 use super::cards::{self, CARDS, Card, words};
@@ -42,8 +44,9 @@ pub fn supports_forward(gpu: &Gpu) -> bool {
 
 /// A GeForce card, also when only its model is given, as in `RTX 4090`.
 fn is_consumer_card(gpu: &Gpu) -> bool {
-    let pattern = regex::Regex::new(r"(?i)geforce|titan|\bgtx?\b|\brtx ?[2-9]0[5-9]0").expect("a valid pattern");
-    gpu.name.as_ref().is_some_and(|name| pattern.is_match(name))
+    static PATTERN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i)geforce|titan|\bgtx?\b|\brtx ?[2-9]0[5-9]0").expect("a valid pattern"));
+    gpu.name.as_ref().is_some_and(|name| PATTERN.is_match(name))
 }
 
 /// Whether this GPU is only ever paired with an Arm processor.
