@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::table::Table;
 use super::{Terminal, changes, lock_summary};
 use crate::error::{Exit, Result};
-use crate::model::{Gpu, Target};
+use crate::model::{EnvironmentName, Gpu, Target};
 use crate::process::Process;
 use crate::project::CONFIG_FILE;
 use crate::workflow::Context;
@@ -32,9 +32,12 @@ pub fn run(context: &Context, terminal: &Terminal) -> Result<Exit> {
 }
 
 fn describe(process: &Process, outcome: &Outcome) -> String {
+    // Where this machine can use no environment, the details are those of the first.
+    let environment =
+        outcome.environments.as_ref().and_then(|all| all.environment.as_ref().or(all.environments.keys().next()));
     let sections = [
         ("Project", vec![project_line(&outcome.project, outcome.config)]),
-        ("Lock", lock_lines(process, &outcome.lock)),
+        ("Lock", lock_lines(process, &outcome.lock, environment)),
         ("Prefix", prefix_lines(process, &outcome.prefix, &outcome.lock)),
         ("Machine", machine_lines(&outcome.machine)),
     ];
@@ -123,15 +126,17 @@ fn project_line(root: &Path, has_config: bool) -> String {
     format!("{}, with {}{CONFIG_FILE}", root.display(), if has_config { "" } else { "no " })
 }
 
-fn lock_lines(process: &Process, lock: &LockStatus) -> Vec<String> {
+fn lock_lines(process: &Process, lock: &LockStatus, environment: Option<&EnvironmentName>) -> Vec<String> {
     let state = match lock.state {
         LockState::Current => "is up to date",
         LockState::Outdated => "is out of date",
         LockState::Inconsistent => "is inconsistent",
         LockState::Unknown => "can't be checked",
+        LockState::Missing if environment.is_some() => "has nothing",
         LockState::Missing => "doesn't exist",
     };
-    let mut lines = vec![format!("{} {state}", process.show(&lock.path))];
+    let for_environment = environment.map(|name| format!(" for {name}")).unwrap_or_default();
+    let mut lines = vec![format!("{} {state}{for_environment}", process.show(&lock.path))];
     lines.extend(lock.problems.clone());
     lines.extend(lock.targets.iter().map(|target| format!("Target: {target}")));
     lines

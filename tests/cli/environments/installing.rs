@@ -97,6 +97,15 @@ fn verify_covers_every_environment() {
 }
 
 #[test]
+fn status_says_which_environment_its_details_are_for() {
+    let world = installed();
+    world.run("status").ok().prints("cudapin.lock is up to date for old\n");
+    world.run("status -e new").ok().prints("cudapin.lock is up to date for new\n");
+    world.write("cudapin.yaml", world.read("cudapin.yaml") + "  later: {targets: [{driver: 550.54.15}]}\n");
+    world.run("status -e later").ok().prints("cudapin.lock has nothing for later\n");
+}
+
+#[test]
 fn fetch_and_offline_cover_every_environment() {
     let world = World::new();
     world.write("cudapin.yaml", TWO_KINDS);
