@@ -60,7 +60,13 @@ fn describe(outcome: &Outcome, options: &Options) -> String {
         saved += &format!(", wrote {LOCK_FILE}");
     }
     let next = if options.image.is_some() { "image -o app.sif" } else { "install" };
+    // `install` covers every environment, and the folder may hold only one. An image is always of one.
+    let environments = &outcome.lock.environments;
+    let environment = match environments.keys().next() {
+        Some(name) if environments.len() == 1 || options.image.is_some() => format!(" -e {name}"),
+        _ => String::new(),
+    };
     format!(
-        "{saved}\nNext, wherever {LOCK_FILE} and that folder are: cudapin {next} --locked --offline --from {folder}"
+        "{saved}\nNext, wherever {LOCK_FILE} and that folder are: cudapin {next}{environment} --locked --offline --from {folder}"
     )
 }

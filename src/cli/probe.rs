@@ -49,7 +49,8 @@ pub fn run(context: &Context, terminal: &Terminal, args: Args) -> Result<Exit> {
         terminal.reporter().note(format_args!("Saved {}", path.display()));
         if on_cluster {
             let file = text::shell_word(&path.to_string_lossy());
-            terminal.reporter().note(format_args!("Next: cudapin install --target {file}"));
+            let install = context.advise(&format!("install --target {file}"));
+            terminal.reporter().note(format_args!("Next: {install}"));
         }
     }
     finish(outcome.failure)

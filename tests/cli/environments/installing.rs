@@ -111,8 +111,8 @@ fn fetch_and_offline_cover_every_environment() {
     world.write("cudapin.yaml", TWO_KINDS);
     world.run("install --offline").exits(1).says("12.2.127").says("12.4.127");
     assert!(!world.path("cudapin.lock").exists() && !world.path(".cuda").exists());
-    world.run("fetch --to one -e new").ok();
-    world.run("fetch --to all").ok();
+    world.run("fetch --to one -e new").ok().prints("cudapin install -e new --locked --offline --from one\n");
+    world.run("fetch --to all").ok().prints("cudapin install --locked --offline --from all\n");
     assert_eq!([3, 6], ["one", "all"].map(|folder| files_under(&world.path(folder)).len()));
     world.run("install --no-test --locked --offline --from all").ok();
     world.run("verify").ok().prints("12.2.1").prints("12.4.1");
