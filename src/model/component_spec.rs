@@ -7,7 +7,7 @@ use std::str::FromStr;
 use itertools::Itertools;
 
 use super::{Component, Kind, VersionRange};
-use crate::util::yaml::serde_as_text;
+use crate::util::yaml::{self, serde_as_text};
 
 /// Such as `nvcc`, `cudnn=8.9` or `nccl>=2.20`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,8 +34,7 @@ impl ComponentSpec {
 
     /// As an item between YAML's brackets.
     pub fn yaml_item(&self) -> String {
-        let text = self.to_string();
-        if text.contains(',') { format!("\"{text}\"") } else { text }
+        yaml::scalar(&self.to_string())
     }
 }
 

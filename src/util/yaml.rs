@@ -147,6 +147,14 @@ pub fn check_format(path: &Path, found: u32, known: u32) -> Result<()> {
     }
 }
 
+/// `text` as an item of a list or the value of a key, in quotes unless it's safe without them even inside brackets.
+pub fn scalar(text: &str) -> String {
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric() || "./_".contains(c))
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "./_-=<>!*".contains(c));
+    // Any JSON string is also a valid YAML string.
+    if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
+}
+
 /// Parses a scalar from its text, so that an unquoted `12.10` stays `12.10`.
 pub fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(deserializer: D) -> Result<T, D::Error> {
     deserializer.deserialize_str(TextVisitor(str::parse))

@@ -11,6 +11,7 @@ use std::ops::Range;
 use itertools::Itertools;
 use saphyr_parser::Parser;
 
+use super::yaml;
 use buffer::Buffer;
 use layout::{Entry, Layout, Scalar, Value};
 
@@ -136,10 +137,9 @@ fn insert(at: usize, text: String) -> Splice {
     (at..at, text)
 }
 
-/// In the neighbours' quotes. A comma needs quotes even if they have none.
+/// In the neighbours' quotes. If they have none, it's quoted only if it must be.
 fn quoted(item: &str, quote: &str) -> String {
-    let quote = if quote.is_empty() && item.contains(',') { "\"" } else { quote };
-    format!("{quote}{item}{quote}")
+    if quote.is_empty() { yaml::scalar(item) } else { format!("{quote}{item}{quote}") }
 }
 
 /// A new key goes under its commented-out example, as `cudapin init` writes them, or else at the end. In a nested
@@ -176,7 +176,9 @@ fn new_entry(text: &str, layout: &Layout, key: &str, value: &str) -> Splice {
 fn rewrite<'a>(scalar: &'a Scalar, change: impl FnOnce(&mut Vec<&'a str>)) -> Splice {
     let mut parts = scalar.parts();
     change(&mut parts);
-    let text = if parts.len() == 1 || (!parts.is_empty() && scalar.parts().len() > 1) {
+    let text = if let [only] = parts[..] {
+        quoted(only, scalar.quote)
+    } else if !parts.is_empty() && scalar.parts().len() > 1 {
         let separator = if scalar.text.contains(", ") { ", " } else { "," };
         format!("{0}{1}{0}", scalar.quote, parts.join(separator))
     } else {

@@ -84,8 +84,11 @@ fn removing_an_item_leaves_every_comment() {
 
 #[test]
 fn a_replaced_item_keeps_its_place_and_gets_quotes_for_a_comma() {
-    for (before, after) in [("with: [a, b]", "with: [\"y,z\", b]"), ("with:\n- 'a' # why\n", "with:\n- 'y,z' # why\n")]
-    {
+    for (before, after) in [
+        ("with: [a, b]", "with: [\"y,z\", b]"),
+        ("{with: a}", "{with: \"y,z\"}"),
+        ("with:\n- 'a' # why\n", "with:\n- 'y,z' # why\n"),
+    ] {
         check(before, after, |editor| editor.replace("with", 0, "y,z"));
     }
 }
