@@ -190,8 +190,10 @@ impl FromStr for CudaRange {
         };
         let requirement = semver::VersionReq::parse(&clauses.iter().map(with_operator).collect::<Vec<_>>().join(","));
         let is_plausible = |clause: &semver::Comparator| clause.pre.is_empty() && clause.major < 100;
+        // Without its `=`, the typo `=<12.4` would leave out the very version that it names.
+        let is_misspelt = is_decimal_comma(&clauses) || compact.contains("=<") || compact.contains("=>");
         match requirement {
-            Ok(requirement) if requirement.comparators.iter().all(is_plausible) && !is_decimal_comma(&clauses) => {
+            Ok(requirement) if requirement.comparators.iter().all(is_plausible) && !is_misspelt => {
                 Ok(Self { requirement, text: clauses.join(",") })
             }
             _ => {
@@ -211,7 +213,7 @@ fn is_decimal_comma(clauses: &[&str]) -> bool {
 pub fn guess_cuda(text: &str) -> Option<String> {
     let numbers: Vec<&str> = text.split(|c: char| !c.is_ascii_digit()).filter(|part| !part.is_empty()).collect();
     match numbers[..] {
-        _ if text.contains(['<', '>']) => None,
+        _ if text.contains(['<', '>', '!']) => None,
         [packed] if packed.len() == 3 && packed.starts_with('1') => Some(format!("{}.{}", &packed[..2], &packed[2..])),
         [major, ..] if major.len() == 2 && major.starts_with('1') => Some(numbers[..numbers.len().min(3)].join(".")),
         _ => None,
@@ -292,6 +294,13 @@ mod tests {
     fn a_misspelt_range_gets_a_guess() {
         for text in ["cu124", "124", "12,4", "cuda-12.4"] {
             assert!(text.parse::<CudaRange>().unwrap_err().contains("did you mean `12.4`"), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_operator_is_refused_with_no_guess() {
+        for text in ["=<12.4", "=>12.4", "!=12.4"] {
+            assert!(!text.parse::<CudaRange>().unwrap_err().contains("did you mean"), "{text}");
         }
     }
 
