@@ -63,11 +63,12 @@ impl FromStr for FrameworkSpec {
                 &frameworks[text::choose("framework", &name, &frameworks.iter().map(|it| &*it.name).collect_vec())?]
             }
         };
-        let range = range.split('+').next().unwrap_or_default();
+        // A local version, such as `+cu124`, is read as a tag.
+        let range = range.split(',').filter_map(|clause| clause.split('+').next()).join(",");
         // conda writes `=2.6` for every 2.6.x.
         let range = match range.strip_prefix('=').filter(|rest| !rest.starts_with('=')) {
             Some(series) => format!("=={}.*", series.trim_end_matches(".*")),
-            None => range.to_owned(),
+            None => range,
         };
         let versions = range.parse().map_err(|_| {
             format!("`{input}` has no valid range of versions; write it like '{framework}<2.9' or '{framework}==2.6.*'")
@@ -80,6 +81,13 @@ impl fmt::Display for FrameworkSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
     }
+}
+
+#[test]
+fn a_local_version_hides_no_later_clause() {
+    let spec: FrameworkSpec = "torch!=2.5.0+cu124,<2.6".parse().unwrap();
+    let accepts = |version: &str| specifiers_accept(&spec.versions, &version.parse().unwrap());
+    assert_eq!(["2.5.0", "2.5.1", "2.6.0"].map(accepts), [false, true, false]);
 }
 
 #[test]
