@@ -42,6 +42,12 @@ pub(super) fn supported_gpus(cuda: CudaVersion, gpus: &[Capability]) -> Vec<Capa
     gpus.iter().copied().filter(is_supported).collect()
 }
 
+/// Whether a program is the compiler, such as `clang++-19`, and not a tool such as `clang-format` or `clangd`.
+pub(super) fn is_clang(program: &OsStr) -> bool {
+    let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
+    name.strip_prefix("clang").is_some_and(|rest| !rest.trim_start_matches(['+', '-']).starts_with(char::is_alphabetic))
+}
+
 /// A warning if `root` has a character that breaks build tools. cudapin can quote any path, but they don't.
 pub fn build_path_warning(root: &Path, package_set: &PackageSet) -> Option<String> {
     let path = root.to_string_lossy();
@@ -137,8 +143,7 @@ impl ShellEnvironment {
     pub fn choose_compiler(&mut self, process: &Process, cuda: CudaVersion) -> Result<PathBuf, String> {
         let process = &earlier::undone(process);
         // CMake can compile CUDA with clang, which then takes the prefix's headers and ptxas.
-        let is_clang = |name: &OsStr| name.to_string_lossy().starts_with("clang");
-        if let Some(users) = process.raw("CUDACXX").filter(|value| Path::new(value).file_name().is_some_and(is_clang)) {
+        if let Some(users) = process.raw("CUDACXX").filter(|value| is_clang(value)) {
             self.values.retain(|(name, _)| *name != "CUDACXX");
             self.set("CUDACXX", users);
         }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
+use super::build::is_clang;
 use super::{ShellEnvironment, earlier};
 use crate::process::Process;
 
@@ -25,7 +26,7 @@ impl ShellEnvironment {
         let has_any = |flags: &[&str]| arguments.iter().any(|word| flags.iter().any(|flag| word.starts_with(flag)));
         let compiles_cuda = arguments.iter().any(|word| word.ends_with(".cu"))
             || arguments.iter().tuple_windows().any(|(flag, language)| flag == "-x" && language.starts_with("cu"));
-        if program.starts_with("clang") && compiles_cuda && !has_any(&CLANG_GPU_FLAGS) {
+        if is_clang(program.as_ref()) && compiles_cuda && !has_any(&CLANG_GPU_FLAGS) {
             let flags = gpus.split(';').map(|gpu| format!("--offload-arch=sm_{gpu}")).join(" ");
             return Some(format!("clang builds for its own default GPU. For the lock's, add {flags}"));
         }

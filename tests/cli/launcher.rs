@@ -112,4 +112,6 @@ fn clang_is_told_the_flags_that_it_lacks() {
     world.run("run -- clang++-19 k.cu").ok().says("add --offload-arch=sm_60 --offload-arch=sm_80");
     world.run("run -- clang++-19 k.cu --offload-arch=sm_80").ok().never("warning");
     world.run("run -- clang++-19 main.cpp").ok().never("warning");
+    world.script("clang-format", "");
+    world.run("run -- clang-format k.cu").ok().never("warning");
 }
