@@ -1,11 +1,11 @@
 //! The variables that build tools read: cudarc's and candle's build scripts, CMake, nvcc, the linker and pkg-config.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::{ROOT_VARIABLES, SearchPath, ShellEnvironment, earlier, needs_no_quotes, python, quote};
+use super::{ROOT_VARIABLES, SearchPath, ShellEnvironment, earlier, python, quote_if_needed};
 use crate::catalog::HARDWARE;
 use crate::host::compiler::{self, GccChoice};
 use crate::model::{Arch, Capability, Component, CudaVersion, Gpu, PackageSet};
@@ -68,10 +68,6 @@ pub fn build_path_warning(root: &Path, package_set: &PackageSet) -> Option<Strin
 }
 
 impl ShellEnvironment {
-    pub(super) fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
-        self.values.push((name, value.into()));
-    }
-
     /// Sets the variables and search paths that the manifest gives for a component.
     fn add_component(&mut self, component: Component) {
         let root = self.root.clone();
@@ -123,12 +119,7 @@ impl ShellEnvironment {
             let stubs = root.join(SONAME_STUBS).display().to_string();
             // `-Wl` splits at commas.
             let option = if stubs.contains(',') { "-Xlinker -rpath-link=" } else { "-Wl,-rpath-link," };
-            // make and CMake pass LDFLAGS through a shell, but a configure script doesn't, so quote only when
-            // necessary.
-            self.flags.push((
-                LINKER_FLAGS,
-                format!("{option}{}", if needs_no_quotes(&stubs) { stubs } else { quote(&stubs) }),
-            ));
+            self.flags.push((LINKER_FLAGS, format!("{option}{}", quote_if_needed(&stubs))));
         }
         if package_set.has(Component::GCC) {
             self.set(
@@ -144,7 +135,6 @@ impl ShellEnvironment {
         let process = &earlier::undone(process);
         // CMake can compile CUDA with clang, which then takes the prefix's headers and ptxas.
         if let Some(users) = process.raw("CUDACXX").filter(|value| is_clang(value)) {
-            self.values.retain(|(name, _)| *name != "CUDACXX");
             self.set("CUDACXX", users);
         }
         if let Some(own) = self.value("CUDAHOSTCXX") {

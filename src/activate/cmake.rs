@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::build::LINKER_FLAGS;
 use super::headers::HEADER_PATH;
-use super::{ShellEnvironment, needs_no_quotes};
+use super::{ShellEnvironment, quote_if_needed};
 use crate::error::Result;
 
 /// For each of the environment's variables, the CMake variables that take its value unless `-D` has set them.
@@ -79,11 +79,8 @@ set(_cudapin_gpus "{gpus}" CACHE INTERNAL "")"#
 
 fn linking(environment: &ShellEnvironment) -> String {
     let lib = environment.rpath.iter().map(|folder| folder.display()).join(";");
-    let link_path = environment.paths.iter().filter(|path| path.name == "LIBRARY_PATH").flat_map(|path| &path.first);
-    let folders = link_path.map(|folder| {
-        let folder = folder.to_string_lossy();
-        if needs_no_quotes(&folder) { format!("-L{folder}") } else { format!("-L{}", super::quote(&folder)) }
-    });
+    let folders =
+        environment.first_on("LIBRARY_PATH").map(|folder| format!("-L{}", quote_if_needed(&folder.to_string_lossy())));
     let own_flags = environment.flags.iter().filter(|(name, _)| *name == LINKER_FLAGS).map(|(_, flag)| flag.clone());
     let flags = folders.chain(own_flags).chain(["-Wl,--disable-new-dtags".to_owned()]).join(" ");
     format!(

@@ -42,10 +42,7 @@ pub fn dotenv(environment: &ShellEnvironment, process: &Process) -> Result<Strin
         }
         _ => (name, value),
     });
-    assignments(variables, |value| {
-        check_text(value, "dotenv", &["\n", "\r", "${", "\\"])?;
-        quote_without_escapes(value, "dotenv")
-    })
+    assignments(variables, |value| quote_without_escapes(value, "dotenv"))
 }
 
 /// For `>> "$GITHUB_ENV"`, which takes each value literally.
@@ -59,16 +56,14 @@ pub fn renviron(environment: &ShellEnvironment, process: &Process, torch_cuda: O
     let variables = final_values(environment, process)
         .filter(|(name, _)| *name != LIBRARY_PATH)
         .chain(torch_cuda.map(|version| ("CUDA", version)));
-    let write = |value: &str| {
-        check_text(value, "renviron", &["\n", "\r", "${", "\\"]).and_then(|()| quote_without_escapes(value, "renviron"))
-    };
     let has_plain_lib = environment.rpath == [environment.root.join("lib")];
     let advice = if has_plain_lib { R_ADVICE } else { R_ADVICE_FOR_TOOLKITS };
-    Ok(format!("{advice}\n{}", assignments(variables, write)?))
+    Ok(format!("{advice}\n{}", assignments(variables, |value| quote_without_escapes(value, "renviron"))?))
 }
 
-/// Uses the kind of quote that the value doesn't contain, and fails if it contains both.
+/// Uses the kind of quote that the value doesn't contain, and fails if it contains both, or anything that needs an escape.
 fn quote_without_escapes(value: &str, format: &str) -> Result<String> {
+    check_text(value, format, &["\n", "\r", "${", "\\"])?;
     if needs_no_quotes(value) {
         Ok(value.to_owned())
     } else if !value.contains('\'') {

@@ -25,7 +25,7 @@ pub fn fish(environment: &ShellEnvironment) -> String {
         format!(r#"string match -qr -- {pattern} " ${name} "; or set -gx {name} (string trim -- "${name} "{flag} | string collect);"#)
     });
     let forward = environment.forward.iter().map(|forward| {
-        let check = forward.check_command().map(|word| quote(&word)).into_iter().join(" ");
+        let check = forward.check_command(quote);
         format!("if {check}; set -gx {LIBRARY_PATH} {} ${LIBRARY_PATH}; end;", quote(&forward.folder.to_string_lossy()))
     });
     let paths = environment.paths.iter().map(|path| change_path(path, environment.clashing_files(path)));

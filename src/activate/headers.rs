@@ -33,7 +33,7 @@ pub(super) fn headers_of(components: impl Iterator<Item = Component>) -> Vec<Str
 impl ShellEnvironment {
     /// The folders that this environment puts on [`HEADER_PATH`].
     pub(super) fn header_folders(&self) -> impl Iterator<Item = &PathBuf> {
-        self.paths.iter().filter(|path| path.name == HEADER_PATH).flat_map(|path| &path.first)
+        self.first_on(HEADER_PATH)
     }
 
     /// An existing entry of `path` is dropped if it holds one of these files.

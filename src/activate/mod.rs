@@ -89,7 +89,11 @@ pub struct ForwardDriver {
 
 impl ForwardDriver {
     /// A command that succeeds on machines that should use this driver.
-    fn check_command(&self) -> [String; 4] {
+    fn check_command(&self, quote: fn(&str) -> String) -> String {
+        self.check_words().iter().map(|word| quote(word)).join(" ")
+    }
+
+    fn check_words(&self) -> [String; 4] {
         [
             self.cudapin.display().to_string(),
             forward::SUBCOMMAND.to_owned(),
@@ -185,7 +189,13 @@ impl ShellEnvironment {
 
     /// Records which of the project's named environments this is.
     pub fn set_name(&mut self, name: &EnvironmentName) {
-        self.values.push((ACTIVE_ENVIRONMENT, name.as_str().into()));
+        self.set(ACTIVE_ENVIRONMENT, name.as_str());
+    }
+
+    /// Replaces any value that the variable was given before.
+    fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
+        self.values.retain(|(other, _)| *other != name);
+        self.values.push((name, value.into()));
     }
 
     fn value(&self, name: &str) -> Option<&OsString> {
@@ -200,6 +210,11 @@ impl ShellEnvironment {
     /// The root, and the folders outside it that go on a search path.
     pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
         std::iter::once(&self.root).chain(self.outside_entries.iter().map(|(_, folder)| folder))
+    }
+
+    /// The folders that this environment puts at the front of a search path.
+    fn first_on(&self, name: &'static str) -> impl Iterator<Item = &PathBuf> {
+        self.paths.iter().filter(move |path| path.name == name).flat_map(|path| &path.first)
     }
 
     fn library_path(&mut self) -> &mut SearchPath {
@@ -262,7 +277,7 @@ impl ShellEnvironment {
     fn check_expressible(&self, format: &str, characters: &[&str]) -> Result<()> {
         let values = self.values.iter().map(|(_, value)| value.to_string_lossy().into_owned());
         let folders = self.folders().map(|folder| folder.to_string_lossy().into_owned());
-        let mut texts = values.chain(folders).chain(self.forward.iter().flat_map(ForwardDriver::check_command));
+        let mut texts = values.chain(folders).chain(self.forward.iter().flat_map(ForwardDriver::check_words));
         texts.try_for_each(|text| check_text(&text, format, characters))
     }
 }
@@ -279,6 +294,11 @@ fn check_text(text: &str, format: &str, characters: &[&str]) -> Result<()> {
 
 fn needs_no_quotes(text: &str) -> bool {
     text.chars().all(|c| c.is_alphanumeric() || "/:.,_-+@".contains(c))
+}
+
+/// For a path in a flag. make and CMake pass flags through a shell, but a configure script doesn't.
+fn quote_if_needed(text: &str) -> String {
+    if needs_no_quotes(text) { text.to_owned() } else { quote(text) }
 }
 
 fn join_paths(paths: &[PathBuf]) -> String {

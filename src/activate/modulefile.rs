@@ -75,7 +75,7 @@ pub(super) fn tcl_commands(environment: &ShellEnvironment) -> Result<String> {
         expressible_flags(environment).map(|(name, flag)| format!("append-path --delim \" \" {name} {}", string(flag))),
     );
     lines.extend(environment.forward.iter().map(|forward| {
-        let check = forward.check_command().map(|text| string(&text)).into_iter().join(" ");
+        let check = forward.check_command(string);
         let folder = string(&forward.folder.to_string_lossy());
         format!("if {{[module-info mode remove] || ![catch {{exec {check}}}]}} {{\n    prepend-path {LIBRARY_PATH} {folder}\n}}")
     }));
@@ -140,7 +140,7 @@ end"#
         expressible_flags(environment).map(|(name, flag)| format!("append_path(\"{name}\", {}, \" \")", string(flag))),
     );
     lines.extend(environment.forward.iter().map(|forward| {
-        let check = string(&forward.check_command().map(|text| quote(&text)).into_iter().join(" "));
+        let check = string(&forward.check_command(quote));
         let folder = string(&forward.folder.to_string_lossy());
         // On success, `os.execute` returns 0 in Lua 5.1, and true in later versions.
         format!("local status = mode() == \"unload\" or os.execute({check})\nif status == true or status == 0 then\n    prepend_path(\"{LIBRARY_PATH}\", {folder})\nend")

@@ -152,7 +152,7 @@ done;
 }
 
 fn add_forward(forward: &ForwardDriver) -> String {
-    let check = forward.check_command().map(|word| quote(&word)).into_iter().join(" ");
+    let check = forward.check_command(quote);
     let folder = quote_path(&forward.folder);
     format!(r#"if {check}; then export {LIBRARY_PATH}={folder}":${LIBRARY_PATH}"; fi;"#)
 }
