@@ -5,6 +5,8 @@ use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{LittleEndian, ReadRef};
 
+use crate::model::Arch;
+
 pub const ENDIAN: LittleEndian = LittleEndian;
 
 pub struct Dynamic<'a, R> {
@@ -27,6 +29,15 @@ impl<'a, R: ReadRef<'a>> Dynamic<'a, R> {
         let table = table.unwrap_or_default();
         let end = table.iter().position(|entry| entry.d_tag(ENDIAN) == elf::DT_NULL).unwrap_or(table.len());
         Some(Self { data, header, segments, entries: &table[..end] })
+    }
+
+    /// `None` for a processor that CUDA doesn't run on.
+    pub fn arch(&self) -> Option<Arch> {
+        match self.header.e_machine(ENDIAN) {
+            elf::EM_X86_64 => Some(Arch::X86_64),
+            elf::EM_AARCH64 => Some(Arch::Aarch64),
+            _ => None,
+        }
     }
 
     pub fn values(&self, tag: elf::DynamicTag) -> impl Iterator<Item = u64> {

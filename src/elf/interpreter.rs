@@ -2,21 +2,22 @@
 
 use std::io::{Read, Seek};
 
-use object::read::elf::{FileHeader, ProgramHeader};
-use object::{ReadCache, elf};
+use object::elf;
+use object::read::elf::ProgramHeader;
 
 use super::Patch;
 use super::dynamic::{Dynamic, ENDIAN};
+use super::limited::LimitedCache;
+use crate::model::Arch;
 
 /// Points a program at the place where every distribution has glibc's loader. `None` if it already names that, or isn't
 /// glibc's, or has no room for the path.
 pub fn use_standard_loader(file: impl Read + Seek) -> Option<Patch> {
-    let cache = ReadCache::new(file);
+    let cache = LimitedCache::new(file);
     let file = Dynamic::parse(&cache)?;
-    let standard = match file.header.e_machine(ENDIAN) {
-        elf::EM_X86_64 => "/lib64/ld-linux-x86-64.so.2",
-        elf::EM_AARCH64 => "/lib/ld-linux-aarch64.so.1",
-        _ => return None,
+    let standard = match file.arch()? {
+        Arch::X86_64 => "/lib64/ld-linux-x86-64.so.2",
+        Arch::Aarch64 => "/lib/ld-linux-aarch64.so.1",
     };
     let old = file.interpreter()?;
     let name = &standard[standard.rfind('/')?..];

@@ -3,10 +3,9 @@
 use std::io::{Read, Seek};
 use std::path::Path;
 
-use object::read::elf::FileHeader;
 use object::{ReadRef, elf};
 
-use super::dynamic::{Dynamic, ENDIAN};
+use super::dynamic::Dynamic;
 use super::limited::LimitedCache;
 use super::versions::needed_versions;
 use crate::disk::{FileSystem, Local};
@@ -46,11 +45,7 @@ pub fn needs(file: impl Read + Seek) -> Option<Needs> {
     let strings = |tag| file.values(tag).filter_map(|index| file.string(index)).map(text);
     let runpath = strings(elf::DT_RUNPATH).last();
     Some(Needs {
-        arch: match file.header.e_machine(ENDIAN) {
-            elf::EM_X86_64 => Some(Arch::X86_64),
-            elf::EM_AARCH64 => Some(Arch::Aarch64),
-            _ => None,
-        },
+        arch: file.arch(),
         interpreter: file.interpreter().map(text),
         soname: strings(elf::DT_SONAME).last(),
         libraries: strings(elf::DT_NEEDED).take(MAX_LIBRARIES).collect(),

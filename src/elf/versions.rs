@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::io::{Read, Seek};
 
-use object::{LittleEndian, ReadCache, ReadRef, elf};
+use object::{LittleEndian, ReadRef, elf};
 
 use super::dynamic::{Dynamic, ENDIAN};
+use super::limited::LimitedCache;
 
 /// Real files name a few dozen versions. This bounds the work for a damaged one.
 const MAX_VERSIONS: usize = 10_000;
@@ -28,7 +29,7 @@ impl SymbolVersions {
 
 /// Empty for a file that isn't a well-formed program or library.
 pub fn symbol_versions(file: impl Read + Seek) -> SymbolVersions {
-    let cache = ReadCache::new(file);
+    let cache = LimitedCache::new(file);
     let Some(file) = Dynamic::parse(&cache) else { return SymbolVersions::default() };
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     let definitions = linked_records(file.data, file.offset_of(elf::DT_VERDEF), |it: &elf::Verdef<LittleEndian>| {
