@@ -6,12 +6,11 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::{Cli, Terminal};
-use crate::workflow::env;
-
 use crate::catalog::PRESETS;
 use crate::error::{Exit, Result};
 use crate::image;
 use crate::model::{Arch, Compat, Component, Prefer, Source};
+use crate::workflow::env;
 
 pub const MANUAL: &str = "__manual";
 

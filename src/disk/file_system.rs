@@ -87,7 +87,7 @@ impl FileSystem for Local {
     }
 
     fn real_path(&self, path: &Path) -> PathBuf {
-        path.canonicalize().unwrap_or_else(|_| path.to_owned())
+        super::real_path(path)
     }
 
     /// Unlike [`super::walk`] this stats nothing, which matters on a network filesystem.

@@ -91,7 +91,7 @@ impl Replacement {
     }
 
     pub fn prepare_with(path: &Path, write: impl FnOnce(&mut std::fs::File) -> io::Result<()>) -> io::Result<Self> {
-        Self::prepare_at(std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()), write)
+        Self::prepare_at(real_path(path), write)
     }
 
     fn prepare_at(path: PathBuf, write: impl FnOnce(&mut std::fs::File) -> io::Result<()>) -> io::Result<Self> {
@@ -186,6 +186,11 @@ pub fn walk(root: &Path) -> Vec<(PathBuf, std::fs::Metadata)> {
         Ok(metadata) => vec![(root.to_owned(), metadata)],
         Err(_) => Vec::new(),
     }
+}
+
+/// `path` with its symlinks resolved, or as it is if that fails.
+pub fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 /// The relative path from the folder `from` to `to`. Both are absolute or both relative, and neither has `..` in it.

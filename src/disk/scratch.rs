@@ -69,6 +69,10 @@ impl Scratch {
         Self { path }
     }
 
+    pub fn is_scratch(name: &std::ffi::OsStr) -> bool {
+        name.as_encoded_bytes().starts_with(NAME_PREFIX.as_bytes())
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -173,11 +177,5 @@ pub fn live_in(folder: &Path) -> Vec<PathBuf> {
 pub fn remove_abandoned(folder: &Path) {
     for path in abandoned_in(folder) {
         let _ = super::remove(&path);
-    }
-}
-
-impl Scratch {
-    pub fn is_scratch(name: &std::ffi::OsStr) -> bool {
-        name.as_encoded_bytes().starts_with(NAME_PREFIX.as_bytes())
     }
 }

@@ -3,6 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::process::Process;
+
 pub const LIBCUDA: &str = "libcuda.so.1";
 pub const WSL: &str = "/usr/lib/wsl/lib";
 /// Where `apptainer --nv` puts the host's driver.
@@ -23,6 +25,11 @@ pub(super) const NVIDIA_SMI: [&str; 3] =
 /// Every folder to look in when the loader finds a stub first, or finds nothing.
 pub fn all() -> impl Iterator<Item = PathBuf> {
     DEDICATED.into_iter().chain(SYSTEM).map(PathBuf::from)
+}
+
+/// The folders on the library path, then [`all`].
+pub(super) fn to_probe(process: &Process) -> impl Iterator<Item = PathBuf> {
+    process.path_list("LD_LIBRARY_PATH").into_iter().chain(all())
 }
 
 /// The folders that activation appends to the library path on this machine.

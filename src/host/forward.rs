@@ -47,7 +47,7 @@ pub fn decide(process: &Process, folder: &Path, cuda: CudaVersion) -> Result<Dec
     let path = std::env::join_paths([folder.to_owned()].into_iter().chain(process.path_list("LD_LIBRARY_PATH")))
         .unwrap_or_default();
     let mut command = child::self_command(libraries::SUBCOMMAND)?;
-    command.arg(Api::Cuda.to_string()).arg(folder.join("libcuda.so.1")).env("LD_LIBRARY_PATH", path);
+    command.arg(Api::Cuda.to_string()).arg(folder.join(Api::Cuda.soname())).env("LD_LIBRARY_PATH", path);
     let outcome = wait::run(process, &mut command, probe_timeout(process)?)?;
     let failed = |how: String| Decision::Failed(format!("the forward-compatibility driver {how}"));
     Ok(match outcome.messages::<LibraryInfo>().last().and_then(|info| info.init_status) {

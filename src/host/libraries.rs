@@ -28,6 +28,10 @@ named_enum!(Api, "library", {
 });
 
 impl Api {
+    pub(super) fn soname(self) -> String {
+        format!("{self}.so.1")
+    }
+
     /// What the init call returns when the library is only a link stub.
     fn stub_status(self) -> i32 {
         match self {

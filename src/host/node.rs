@@ -71,8 +71,8 @@ fn ask_driver(process: &Process, kernel: &Reading, failures: &mut Vec<String>) -
 
 /// Spares a login node the child process. WSL2 and some containers have a driver but not the kernel's files.
 fn has_nvml(process: &Process) -> bool {
-    let soname = format!("{}.so.1", Api::Nvml);
-    let mut folders = process.path_list("LD_LIBRARY_PATH").into_iter().chain(driver_folders::all());
+    let soname = Api::Nvml.soname();
+    let mut folders = driver_folders::to_probe(process);
     // SAFETY: NVML does nothing until `nvmlInit`, and nothing in it is called here.
     folders.any(|folder| folder.join(&soname).exists()) || unsafe { libloading::Library::new(&soname) }.is_ok()
 }

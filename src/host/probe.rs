@@ -228,8 +228,8 @@ pub(super) struct LibraryQuery {
 
 /// Has a child process try each place where the library could be.
 pub(super) fn query_library(api: Api, process: &Process, timeout: Duration) -> LibraryQuery {
-    let soname = format!("{api}.so.1");
-    let folders = process.path_list("LD_LIBRARY_PATH").into_iter().chain(driver_folders::all());
+    let soname = api.soname();
+    let folders = driver_folders::to_probe(process);
     let outcome = child::self_command(libraries::SUBCOMMAND).and_then(|mut command| {
         command.arg(api.to_string()).arg("--").arg(&soname).args(folders.map(|folder| folder.join(&soname)));
         // The unversioned name goes last. Only a stub has that name without also having `.so.1`.

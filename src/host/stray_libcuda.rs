@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::driver_folders::{self, LIBCUDA};
+use crate::disk::real_path;
 use crate::model::Version;
 use crate::process::Process;
 
@@ -12,10 +13,6 @@ pub struct StrayLibcuda {
     /// Where the loader found it.
     pub file: PathBuf,
     pub fix: String,
-}
-
-fn real_path(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 /// As in `cuda/compat`, `cuda/compat/lib.real` and `cuda-compat`.
