@@ -1,29 +1,39 @@
 //! Checks the glibc that a program needs against this machine's, and against each of the lock's targets.
 
 use super::{Finding, Inputs};
-use crate::elf::loader::Route;
-use crate::host;
+use crate::elf::loader::{Found, Loader, Route};
 use crate::inspect::{self, Resolved};
 use crate::model::Component;
+use crate::{elf, host};
 
 pub fn check(inputs: &Inputs<'_>, resolved: &Resolved<'_>) -> Option<Finding> {
     check_this_machine(resolved).or_else(|| check_targets(inputs, resolved))
 }
 
-fn check_this_machine(resolved: &Resolved<'_>) -> Option<Finding> {
+fn check_this_machine(Resolved { loader, .. }: &Resolved<'_>) -> Option<Finding> {
     let glibc = host::glibc();
-    // The system's own files may need versions that it has backported, as RHEL 9's need 2.35.
-    let (path, needed) = resolved
-        .loader
-        .loaded()
-        .filter(|found| !matches!(found.route, Route::Cache | Route::Default))
-        .find_map(|found| Some((&found.path, found.needs.glibc.as_ref().filter(|needed| **needed > glibc)?)))?;
+    let (path, needed) = loader.loaded().find_map(|file| {
+        let needed = file.needs.glibc.as_ref().filter(|needed| **needed > glibc)?;
+        lacks_glibc_version(loader, file).then_some((&file.path, needed))
+    })?;
     Some(Finding::error(
         "glibc-too-old",
         path.display(),
         format!("This file needs glibc {needed}, but this machine has {glibc}."),
         "Use a build for an older system, or run it in a container image from `cudapin image`.",
     ))
+}
+
+/// glibc's own number doesn't settle this, because distributions backport versions: RHEL 9's 2.34 defines `GLIBC_2.35`.
+fn lacks_glibc_version(loader: &Loader<'_>, file: &Found) -> bool {
+    let versions = |file: &Found| loader.system.files().open(&file.path).map(elf::symbol_versions).unwrap_or_default();
+    let needed = versions(file);
+    loader.loaded().any(|library| {
+        let Some(name) = library.needs.soname.as_ref().filter(|name| file.needs.libraries.contains(name)) else {
+            return false;
+        };
+        needed.first_unmet(name, &versions(library)).is_some_and(|version| version.starts_with("GLIBC_"))
+    })
 }
 
 fn check_targets(inputs: &Inputs<'_>, resolved: &Resolved<'_>) -> Option<Finding> {

@@ -12,7 +12,7 @@ use super::loader::ImageSystem;
 use super::pack::{dependencies, is_glibc_library};
 use super::{Image, PREFIX};
 use crate::activate::LIBRARY_PATH;
-use crate::elf::loader::{Loader, System};
+use crate::elf::loader::{Found, Loader, System};
 use crate::elf::{self, SymbolVersions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Version, is_driver_library};
@@ -94,16 +94,9 @@ impl<'a> StartCheck<'a> {
         for (index, object) in loader.objects.iter().enumerate() {
             let Some(file) = &object.found else { continue };
             let mut add = |obstacle| obstacles.push((file.path.clone(), obstacle));
-            if let Some(base) = self.glibc {
-                let interpreter = file.needs.interpreter.iter().filter(|_| index == 0);
-                interpreter
-                    .filter(|it| self.files.data(it).is_none())
-                    .for_each(|it| add(Obstacle::Missing(it.clone())));
-                // A distribution's own files may need versions that it has backported, as RHEL 9's need 2.35.
-                let is_from_base = self.files.get(&file.path).is_some_and(|node| node.layer == Layer::Base);
-                if let Some(needed) = file.needs.glibc.as_ref().filter(|needed| *needed > base && !is_from_base) {
-                    add(Obstacle::Glibc { needed: needed.clone(), base: base.clone() });
-                }
+            let interpreter = file.needs.interpreter.as_ref().filter(|_| index == 0 && self.glibc.is_some());
+            if let Some(missing) = interpreter.filter(|path| self.files.data(path).is_none()) {
+                add(Obstacle::Missing(missing.clone()));
             }
             // NVIDIA's libraries need only the C++ runtime and zlib, which an unknown base is trusted to have.
             let is_from_lock = self.files.get(&file.path).is_some_and(|node| node.layer == Layer::Cuda);
@@ -112,18 +105,23 @@ impl<'a> StartCheck<'a> {
                 match found {
                     None if is_driver_library(name) || is_left_to_base(name) => {}
                     None => add(Obstacle::Missing(name.to_owned())),
-                    Some(_) if is_glibc_library(name) => {}
-                    Some(library) => {
-                        if let Some(version) =
-                            self.versions(&file.path).first_unmet(name, &self.versions(&library.path))
-                        {
-                            add(Obstacle::SymbolVersion { library: name.to_owned(), version: version.to_owned() });
-                        }
-                    }
+                    Some(_) if self.glibc.is_none() && is_glibc_library(name) => {}
+                    Some(library) => self.unmet_version(file, name, &library).into_iter().for_each(&mut add),
                 }
             }
         }
         obstacles
+    }
+
+    /// glibc is asked like any other library, because distributions backport versions: RHEL 9's 2.34 defines `GLIBC_2.35`.
+    fn unmet_version(&self, file: &Found, name: &str, library: &Found) -> Option<Obstacle> {
+        let version = self.versions(&file.path).first_unmet(name, &self.versions(&library.path))?.to_owned();
+        Some(match file.needs.glibc.as_ref().zip(self.glibc) {
+            Some((needed, base)) if is_glibc_library(name) && needed > base => {
+                Obstacle::Glibc { needed: needed.clone(), base: base.clone() }
+            }
+            _ => Obstacle::SymbolVersion { library: name.to_owned(), version },
+        })
     }
 
     fn versions(&self, path: &Path) -> Rc<SymbolVersions> {

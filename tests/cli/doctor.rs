@@ -237,6 +237,29 @@ fn a_program_against_each_targets_glibc() {
 }
 
 #[test]
+fn a_file_needs_a_newer_glibc_only_if_this_one_lacks_the_version() {
+    let world = World::with_gpu();
+    let library =
+        world.library("site/libsite.so.1", "int version(void); int f(void) { return version(); }", &world.libm("2.98"));
+    let source = "const char *driver = \"libcuda.so.1\"; int main(void) { return 0; }";
+    world.compile("app", source, "site/libsite.so.1 -Wl,-rpath-link,glibc-2.98");
+    // A header of 48 bytes and one entry of 24, which has the offsets of the name and the path.
+    let numbers = [1, 0, 0, 0, 0, 0, 0, 0, 72, 85, 0, 0, 0].map(u32::to_le_bytes).concat();
+    let strings = format!("libsite.so.1\0{}\0", library.display());
+    world.write("../machine/etc/ld.so.cache", [b"glibc-ld.so.cache1.1", &numbers[..], strings.as_bytes()].concat());
+    doctor(&world, "app", "error:glibc-too-old")
+        .prints("needs glibc 2.98, but this machine has 2.36")
+        .prints("libsite.so.1");
+    // This stands for a glibc 2.36 to which that version was backported.
+    world.compile(
+        "backported",
+        source,
+        "site/libsite.so.1 -Wl,-rpath-link,glibc-2.98,--disable-new-dtags,-rpath,$ORIGIN/glibc-2.98",
+    );
+    doctor(&world, "backported", "");
+}
+
+#[test]
 fn nvcc_against_the_driver_and_gcc() {
     let mut world = World::with_gpu();
     let nvcc = |world: &World, release: &str| {
@@ -310,10 +333,6 @@ fn each_fault_of_a_program() {
     world.compile("newer", "int cudaNewThing(void); int main(void) { return cudaNewThing(); }", "new/libcudart.so.12");
     search(&mut world, &[".cuda/lib"]);
     doctor(&world, "newer", "error:symbol-missing").prints("cudaNewThing");
-    assert_eq!(
-        codes(&world.run_with("MACHINE_GLIBC", "2.1", "doctor --json unset")),
-        "error:glibc-too-old warning:library-missing"
-    );
 
     copy("stub/libcuda.so.1", &world, "stubs/libcuda.so.1");
     world.compile(

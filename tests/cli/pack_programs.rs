@@ -154,3 +154,19 @@ fn a_program_for_another_major_is_not_told_to_add_what_the_lock_has() {
     world.linked_to("app", &["libcudart.so.13"], &[]);
     pack(&world, "--pack app").exits(2).says("of CUDA 12.4.1, is another major version").never("cudapin add");
 }
+
+#[test]
+fn the_bases_glibc_is_judged_by_the_versions_that_it_defines() {
+    let world = World::new();
+    let read = |path: &str| std::fs::read(world.path(path)).unwrap();
+    world.compile("backported", MAIN, &world.libm("2.97"));
+    world.compile("newer", MAIN, &world.libm("2.98"));
+    let mut layer = root_layer("2.96");
+    layer.extend(["lib64/ld-linux-x86-64.so.2", "lib/ld-linux-aarch64.so.1"].map(|path| file(path, "a loader")));
+    layer.extend([file("usr/lib64/libm.so.6", read("glibc-2.97/libm.so.6")), file("usr/bin/in-base", read("newer"))]);
+    world.write("base.tar", oci_archive(&[layer], &json!({})));
+    pack(&world, "--pack backported").ok();
+    for flags in ["--pack newer", "--run in-base"] {
+        pack(&world, flags).exits(1).says("it needs glibc 2.98 (the base has 2.96)").says("Use a newer --base");
+    }
+}

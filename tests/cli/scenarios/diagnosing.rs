@@ -205,8 +205,6 @@ pub fn doctor_prefix() -> Transcript {
 
 pub fn doctor_program() -> Transcript {
     let mut t = installed();
-    // The newest glibc symbol that a program uses depends on the machine that built it.
-    t.redact(r"needs glibc 2\.\d+", "needs glibc [BUILD_GLIBC]");
     let with_prefix = library_path(&t.world, &[".cuda/lib"]);
     t.world.library("lib/libgpu.so", CALLS_CUDART, "-L.cuda/lib -lcudart");
     t.world.compile("app", MAIN, "-Llib -lgpu -Wl,--enable-new-dtags,-rpath,$ORIGIN/lib,-rpath-link,.cuda/lib");
@@ -221,7 +219,8 @@ pub fn doctor_program() -> Transcript {
         "new/libcudart.so.12",
     );
     t.run(&format!("{with_prefix} doctor newer"));
-    t.run(&format!("MACHINE_GLIBC=2.1 {with_prefix} doctor eleven"));
+    t.world.compile("future", &format!("{MAIN} const char *driver = \"libcuda.so.1\";"), &t.world.libm("2.98"));
+    t.run("doctor future");
 
     // A fatbin with one cubin, for sm_60.
     let fatbin = "__attribute__((section(\".nv_fatbin\"), aligned(8))) const unsigned code[] = {0xBA55ED50, 0x100001, \

@@ -46,6 +46,14 @@ impl World {
         path
     }
 
+    /// Builds a libm in the folder `glibc-VERSION`, whose function `version` has that symbol version. Returns its path.
+    pub fn libm(&self, version: &str) -> String {
+        let (script, library) = (format!("glibc-{version}/map"), format!("glibc-{version}/libm.so.6"));
+        self.write(&script, format!("GLIBC_{version} {{ version; }};"));
+        self.library(&library, "int version(void) { return 1; }", &format!("-Wl,--version-script,{script}"));
+        library
+    }
+
     /// A double of `g++` that reports this version.
     pub fn gcc(&self, name: &str, version: &str) {
         self.script(
