@@ -67,8 +67,11 @@ pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
             variables.iter().unique().join(", "),
             package_set.cuda
         );
-        let fix = "Unload the module that set this, or take the folder out of each variable. `cudapin run` puts the prefix \
-                   first, but a flag, or a library that the prefix lacks, can still lead to that toolkit.";
+        let fix = format!(
+            "Unload the module that set this, or take the folder out of each variable. `{}` puts the prefix \
+             first, but a flag, or a library that the prefix lacks, can still lead to that toolkit.",
+            inputs.process.advise("run")
+        );
         Finding::warning("other-toolkit", root.display(), message, fix)
     };
     toolkits.into_iter().map(describe).collect()

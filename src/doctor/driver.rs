@@ -78,7 +78,7 @@ fn check_presence(inputs: &Inputs<'_>, probe: &Probe) -> Option<Finding> {
                 "driver-off-path",
                 LIBRARY_PATH,
                 format!("The driver is in {}, where the loader doesn't look.", folder.display()),
-                advise_adding(folder),
+                advise_adding(inputs.process, folder),
             ))
         }
         (Some(_), _) => None,
@@ -86,9 +86,10 @@ fn check_presence(inputs: &Inputs<'_>, probe: &Probe) -> Option<Finding> {
 }
 
 /// How to make the loader search the driver's `folder`.
-pub fn advise_adding(folder: &Path) -> String {
+fn advise_adding(process: &Process, folder: &Path) -> String {
     let is_added_by_us = driver_folders::for_library_path().iter().any(|added| added == folder);
-    let shortcut = if is_added_by_us { " `cudapin run` and `cudapin kernel` do that." } else { "" };
+    let (run, kernel) = (process.advise("run"), process.advise("kernel"));
+    let shortcut = if is_added_by_us { format!(" `{run}` and `{kernel}` do that.") } else { String::new() };
     format!("Add {} to {LIBRARY_PATH}.{shortcut}", folder.display())
 }
 

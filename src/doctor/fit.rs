@@ -2,15 +2,12 @@
 
 use itertools::Itertools;
 
-use super::{Finding, Severity};
+use super::{Finding, Inputs, Severity};
 use crate::catalog::Catalog;
 use crate::host::Reading;
 use crate::model::{Capability, Component, CudaVersion, Gpu, Numbering, Target};
 use crate::resolve::{DriverFit, driver_fit, gpu_obstacle};
 use crate::toolkit::CudaLibrary;
-
-pub const FIX_USE_PREFIX: &str =
-    "Run `cudapin install` to get compatible libraries, and start the program with `cudapin run`.";
 
 /// Why a release can't run on some of a machine's GPUs.
 pub struct UnsupportedGpus {
@@ -32,13 +29,13 @@ pub fn unsupported_gpus(series: CudaVersion, gpus: &[Gpu]) -> Option<Unsupported
 }
 
 /// Checks libraries against the machine's driver and GPUs, and reports each code once.
-pub fn check_against_machine(catalog: &Catalog, libraries: &[&CudaLibrary], machine: &Reading) -> Vec<Finding> {
-    let is_usable = |library: &CudaLibrary| !check_library(catalog, library, machine).iter().any(Finding::is_error);
+pub fn check_against_machine(inputs: &Inputs<'_>, libraries: &[&CudaLibrary], machine: &Reading) -> Vec<Finding> {
+    let is_usable = |library: &CudaLibrary| !check_library(inputs, library, machine).iter().any(Finding::is_error);
     let mut findings = Vec::<Finding>::new();
     for library in libraries {
         // If another major version of the component works, programs may well use that one.
         let has_alternative = libraries.iter().any(|other| other.component == library.component && is_usable(other));
-        for finding in check_library(catalog, library, machine) {
+        for finding in check_library(inputs, library, machine) {
             let finding = if has_alternative { finding.into_warning() } else { finding };
             if !findings.iter().any(|earlier| earlier.code == finding.code && is_as_severe(earlier, &finding)) {
                 findings.push(finding);
@@ -52,9 +49,9 @@ fn is_as_severe(earlier: &Finding, later: &Finding) -> bool {
     earlier.is_error() || !later.is_error()
 }
 
-fn check_library(catalog: &Catalog, library: &CudaLibrary, machine: &Reading) -> Vec<Finding> {
+fn check_library(inputs: &Inputs<'_>, library: &CudaLibrary, machine: &Reading) -> Vec<Finding> {
     // If the release is unknown, most libraries still give CUDA's major version as their own.
-    let known_series = library.possible_series(catalog).first().copied();
+    let known_series = library.possible_series(inputs.catalog).first().copied();
     let major_only = (library.component.definition().numbering != Numbering::Independent)
         .then(|| CudaVersion { major: library.version.major(), minor: 0 });
     let Some(series) = known_series.or(major_only) else { return Vec::new() };
@@ -65,11 +62,11 @@ fn check_library(catalog: &Catalog, library: &CudaLibrary, machine: &Reading) ->
     match driver_fit(series, machine.driver.as_ref(), machine.cuda) {
         Err(_) => {
             let message = format!("{library} is for CUDA {}, but this machine has {driver} (error 35).", series.major);
-            findings.push(Finding::error("driver-too-old", &at, message, FIX_USE_PREFIX));
+            findings.push(Finding::error("driver-too-old", &at, message, inputs.advise_using_prefix()));
         }
         Ok(DriverFit::Minor) if library.component == Component::NVRTC => {
             let message = format!("NVRTC {series} is newer than {driver}, which can't load its PTX (error 222).");
-            findings.push(Finding::warning("ptx-too-new", &at, message, FIX_USE_PREFIX));
+            findings.push(Finding::warning("ptx-too-new", &at, message, inputs.advise_using_prefix()));
         }
         Ok(_) => {}
     }
@@ -79,19 +76,20 @@ fn check_library(catalog: &Catalog, library: &CudaLibrary, machine: &Reading) ->
         && let Some(UnsupportedGpus { reason, affects_all }) = unsupported_gpus(series, &machine.gpus)
     {
         let message = format!("The CUDA release of {library} {reason}.");
-        findings.push(Finding::error("gpu-unsupported", &at, message, FIX_USE_PREFIX).error_if(affects_all));
+        findings
+            .push(Finding::error("gpu-unsupported", &at, message, inputs.advise_using_prefix()).error_if(affects_all));
     }
     findings
 }
 
 /// Checks libraries that one program would load together, and reports each pair of folders once.
-pub fn check_mixed_releases(catalog: &Catalog, libraries: &[CudaLibrary]) -> Vec<Finding> {
+pub fn check_mixed_releases(inputs: &Inputs<'_>, libraries: &[CudaLibrary]) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for [a, b] in libraries.iter().array_combinations() {
-        let Some(severity) = severity_of_mixing(catalog, a, b) else { continue };
+        let Some(severity) = severity_of_mixing(inputs.catalog, a, b) else { continue };
         let folders = format!("{} and {}", a.folder().display(), b.folder().display());
         let message = format!("{a} and {b} are from different releases.");
-        let fix = format!("Keep only one CUDA release on the library path. {FIX_USE_PREFIX}");
+        let fix = format!("Keep only one CUDA release on the library path. {}", inputs.advise_using_prefix());
         let finding = Finding { severity, ..Finding::error("mixed-releases", folders, message, fix) };
         if !findings.iter().any(|earlier| earlier.at == finding.at && is_as_severe(earlier, &finding)) {
             findings.push(finding);

@@ -54,12 +54,12 @@ fn check_targets(inputs: &Inputs<'_>, resolved: &Resolved<'_>) -> Option<Finding
         (*needed > oldest.glibc).then_some((&found.path, needed, oldest))
     })?;
     let has_gcc = locked.packages.iter().any(|package| package.component == Component::GCC);
+    let run = inputs.advise_pinned("run");
     let fix = if has_gcc {
-        "Rebuild it from clean under `cudapin run`, with the prefix's GCC, or get a build for an older system."
-            .to_owned()
+        format!("Rebuild it from clean under `{run}`, with the prefix's GCC, or get a build for an older system.")
     } else {
         format!(
-            "{} to get a GCC that links for that glibc. Then rebuild from clean under `cudapin run`.",
+            "{} to get a GCC that links for that glibc. Then rebuild from clean under `{run}`.",
             inputs.advice.add(&[Component::GCC])
         )
     };

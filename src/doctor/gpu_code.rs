@@ -11,9 +11,6 @@ use crate::host::Probe;
 use crate::model::{Capability, Compatibility, Component, CudaVersion, Gpu};
 use crate::python::Environment;
 
-pub const FIX_REBUILD: &str =
-    "Rebuild it under `cudapin run`, which selects a compatible nvcc and the targets' GPUs, or get another build.";
-
 /// A GPU that the program must run on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RequiredGpu {
@@ -59,6 +56,11 @@ fn required_gpus(inputs: &Inputs<'_>, Probe { reading, .. }: &Probe) -> Vec<Requ
         add(&target.gpus, if inputs.has_only_gpu_flag { None } else { target.cuda });
     }
     required.into_iter().unique().collect()
+}
+
+pub fn advise_compatible_nvcc(inputs: &Inputs<'_>) -> String {
+    let run = inputs.advise_pinned("run");
+    format!("Rebuild it under `{run}`, which selects a compatible nvcc and the targets' GPUs, or get another build.")
 }
 
 /// A rebuild under `cudapin run` helps only if the lock has the GPU, and the compiler takes it from there.
@@ -121,13 +123,13 @@ pub fn check(inputs: &Inputs<'_>, probe: &Probe, path: &Path, code: &GpuCode, re
             let message = format!(
                 "This file was built with CUDA {built_with}, but a driver that it must run on supports only CUDA {driver_cuda} (error 35)."
             );
-            Some(Finding::error("driver-too-old", &at, message, FIX_REBUILD))
+            Some(Finding::error("driver-too-old", &at, message, advise_compatible_nvcc(inputs)))
         } else if driver_cuda < built_with && gpu.has_only_ptx_in(code) {
             let message = format!(
                 "For {} this file has only PTX from CUDA {built_with}, but that GPU's driver supports only CUDA {driver_cuda} (error 222).",
                 gpu.capability.sm()
             );
-            Some(Finding::error("ptx-too-new", &at, message, FIX_REBUILD))
+            Some(Finding::error("ptx-too-new", &at, message, advise_compatible_nvcc(inputs)))
         } else {
             None
         }

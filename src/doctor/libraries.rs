@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::fit::{self, FIX_USE_PREFIX};
-use super::{Finding, Inputs, LibraryLocation, Report};
+use super::{Finding, Inputs, LibraryLocation, Report, fit};
 use crate::activate::{LIBRARY_PATH, is_stubs_folder};
 use crate::disk;
 use crate::elf::loader::{Route, System};
@@ -78,7 +77,7 @@ pub fn check(inputs: &Inputs<'_>, probe: &Probe, system: &HostSystem, report: &m
     report.lines.extend(describe_by_folder(&main_libraries));
 
     let findings = &mut report.findings;
-    findings.extend(fit::check_mixed_releases(inputs.catalog, &libraries));
+    findings.extend(fit::check_mixed_releases(inputs, &libraries));
     // The prefix has its own check, which allows for a forward-compatibility driver.
     let outside_prefix = main_libraries
         .iter()
@@ -88,12 +87,12 @@ pub fn check(inputs: &Inputs<'_>, probe: &Probe, system: &HostSystem, report: &m
             None => inputs.prefix.is_none_or(|prefix| !library.path.starts_with(prefix.path())),
         })
         .collect_vec();
-    for finding in fit::check_against_machine(inputs.catalog, &outside_prefix, &probe.reading) {
+    for finding in fit::check_against_machine(inputs, &outside_prefix, &probe.reading) {
         // With a prefix installed, `cudapin run` bypasses these libraries.
         let has_prefix = inputs.installed.is_some() || inputs.toolkit.is_some();
         findings.push(if has_prefix { finding.into_warning() } else { finding });
     }
-    findings.extend(main_libraries.iter().flat_map(|library| check_dependencies(system, &library.path)));
+    findings.extend(main_libraries.iter().flat_map(|library| check_dependencies(inputs, system, &library.path)));
     findings.extend(check_shadowing(inputs, &visible));
     let stub = chosen.iter().find(|(_, candidate)| candidate.path.parent().is_some_and(is_stubs_folder));
     if let Some((name, Candidate { path, route })) = stub {
@@ -118,7 +117,7 @@ fn describe_by_folder(libraries: &[&CudaLibrary]) -> Vec<String> {
 }
 
 /// The CUDA libraries that `library` depends on must be found too.
-fn check_dependencies(system: &HostSystem, library: &Path) -> Vec<Finding> {
+fn check_dependencies(inputs: &Inputs<'_>, system: &HostSystem, library: &Path) -> Vec<Finding> {
     let Some(resolved) = Resolved::new(system, library) else { return Vec::new() };
     resolved
         .cuda_libraries()
@@ -127,7 +126,7 @@ fn check_dependencies(system: &HostSystem, library: &Path) -> Vec<Finding> {
             let dependent = dependency.needed_by.path.display();
             let name = &dependency.object.name;
             let message = format!("{dependent} needs {name}, which isn't in its folder or on the library path.");
-            Finding::error("library-missing", dependent, message, FIX_USE_PREFIX)
+            Finding::error("library-missing", dependent, message, inputs.advise_using_prefix())
         })
         .collect()
 }
@@ -142,7 +141,7 @@ fn check_shadowing(inputs: &Inputs<'_>, visible: &VisibleLibraries) -> Vec<Findi
             "root-missing",
             name,
             format!("{name} is {}, which doesn't exist.", root.display()),
-            "Unset it, or run `eval \"$(cudapin env)\"` to point it at the prefix.",
+            format!("Unset it, or run `eval \"$({})\"` to point it at the prefix.", process.advise("env")),
         )];
     }
     let is_on_path = |root: &Path| process.path_list(LIBRARY_PATH).iter().any(|entry| entry.starts_with(root));

@@ -199,6 +199,16 @@ impl<'a> Inputs<'a> {
         running::check(self, pid).map(Report::merged_and_sorted)
     }
 
+    /// A command that installs or uses a pinned CUDA. If the prefix is a toolkit, it names another one.
+    fn advise_pinned(&self, arguments: &str) -> String {
+        self.toolkit.map_or(self.process, |check| &check.with_own_prefix).advise(arguments)
+    }
+
+    fn advise_using_prefix(&self) -> String {
+        let (install, run) = (self.advise_pinned("install"), self.advise_pinned("run"));
+        format!("Run `{install}` to get compatible libraries, and start the program with `{run}`.")
+    }
+
     /// The prefix's library of this name, if it has one.
     fn library_in_prefix(&self, name: &str) -> Option<PathBuf> {
         let installed = self.installed.map(|installed| installed.folder.join("lib").join(name));

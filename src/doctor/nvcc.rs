@@ -28,14 +28,14 @@ pub fn check(inputs: &Inputs<'_>, Probe { reading, .. }: &Probe, report: &mut Re
     let Some(nvcc) = nvcc else { return };
     let Some(cuda) = nvcc_release(&nvcc) else {
         let message = "This nvcc doesn't run, or doesn't report its version.";
-        report.findings.push(Finding::warning("nvcc-broken", nvcc.display(), message, install_nvcc(inputs.advice)));
+        report.findings.push(Finding::warning("nvcc-broken", nvcc.display(), message, install_nvcc(inputs)));
         return;
     };
     report.lines.push(format!("nvcc: {cuda} at {}", nvcc.display()));
 
     // The prefix's check already covers its own release.
     if !is_from_prefix {
-        report.findings.extend(check_release(&nvcc, cuda, reading, package_set, inputs.advice));
+        report.findings.extend(check_release(inputs, &nvcc, cuda, reading, package_set));
     }
     // The prefix's GCC and conda's each come with a sysroot, so this machine's headers and compilers don't matter.
     let has_sysroot = (is_from_prefix && prefix_has(Component::GCC)) || process.text("CONDA_BUILD_SYSROOT").is_some();
@@ -45,20 +45,20 @@ pub fn check(inputs: &Inputs<'_>, Probe { reading, .. }: &Probe, report: &mut Re
     }
 }
 
-fn install_nvcc(advice: &Advice) -> String {
-    let install = advice.add(&[Component::NVCC]);
-    format!("{install} to get a compatible nvcc. Build with `cudapin run`, which puts it first on PATH.")
+fn install_nvcc(inputs: &Inputs<'_>) -> String {
+    let (install, run) = (inputs.advice.add(&[Component::NVCC]), inputs.advise_pinned("run"));
+    format!("{install} to get a compatible nvcc. Build with `{run}`, which puts it first on PATH.")
 }
 
 /// nvcc's release must suit the driver and the GPUs, and match the prefix.
 fn check_release(
+    inputs: &Inputs<'_>,
     nvcc: &Path,
     cuda: CudaVersion,
     machine: &Reading,
     installed: Option<&PackageSet>,
-    advice: &Advice,
 ) -> Vec<Finding> {
-    let fix = install_nvcc(advice);
+    let fix = install_nvcc(inputs);
     let at = nvcc.display();
     let driver = Target::describe_driver(machine.driver.as_ref(), machine.cuda);
     let mut findings = Vec::new();

@@ -70,7 +70,7 @@ impl Checker<'_> {
         let mut findings =
             resolved.cuda_libraries().filter_map(|library| self.check_library(resolved, &library)).collect_vec();
         let libraries = loaded::identified(resolved);
-        findings.extend(fit::check_mixed_releases(self.inputs.catalog, &libraries));
+        findings.extend(fit::check_mixed_releases(self.inputs, &libraries));
         let set_cuda = self.inputs.advice.set("cuda", "VERSION");
         let fix = format!("{set_cuda}, with a CUDA at least as new as the one that built the program.");
         findings.extend(loaded::check_symbols(resolved, &fix));
@@ -81,12 +81,12 @@ impl Checker<'_> {
             glibc: loaded::glibc_needed(resolved.loader.loaded()),
             arch: resolved.loader.loaded().next().and_then(|found| found.needs.arch),
             blockers: errors.map(|code| format!("see {code} below")).collect(),
-            fix: gpu_code::FIX_REBUILD.to_owned(),
+            fix: gpu_code::advise_compatible_nvcc(self.inputs),
             ..Subject::default()
         };
         report.findings.extend(findings);
         let machine = &self.probe.reading;
-        report.findings.extend(fit::check_against_machine(self.inputs.catalog, &Vec::from_iter(&libraries), machine));
+        report.findings.extend(fit::check_against_machine(self.inputs, &Vec::from_iter(&libraries), machine));
         report.findings.extend(glibc::check(self.inputs, resolved));
 
         for (path, scan) in resolved.scans.iter().filter(|(_, scan)| !scan.gpu_code.is_empty()) {

@@ -12,12 +12,12 @@ use crate::activate::{LIBRARY_PATH, is_stubs_folder};
 use crate::error::{Error, Result};
 use crate::host::Probe;
 use crate::model::is_name_of;
+use crate::process::Process;
 use crate::toolkit::CudaLibrary;
 use crate::{disk, host};
 
 /// The driver opens this as it starts, before it opens any GPU.
 const CONTROL_DEVICE: &str = "/dev/nvidiactl";
-const FIX_ASK_DOCTOR: &str = "If the process should be using the GPU by now, run `cudapin doctor` where it was started, with the same variables.";
 
 pub fn check(inputs: &Inputs<'_>, pid: u32) -> Result<Report> {
     let folder = PathBuf::from(format!("/proc/{pid}"));
@@ -63,7 +63,7 @@ pub fn check(inputs: &Inputs<'_>, pid: u32) -> Result<Report> {
         });
     }
     let libraries: Vec<CudaLibrary> = files.iter().filter_map(|path| CudaLibrary::identify(path)).collect();
-    report.findings.extend(fit::check_mixed_releases(inputs.catalog, &libraries));
+    report.findings.extend(fit::check_mixed_releases(inputs, &libraries));
     report.findings.extend(files.iter().filter(|path| path.parent().is_some_and(is_stubs_folder)).map(|path| {
         Finding::error(
             "driver-stub",
@@ -75,13 +75,14 @@ pub fn check(inputs: &Inputs<'_>, pid: u32) -> Result<Report> {
     if devices.is_empty() {
         let machine = host::examine(inputs.process)?;
         let has_started_driver = open_files.iter().any(|path| path == CONTROL_DEVICE);
-        report.findings.push(explain_no_gpu(pid, &variables, &files, has_started_driver, &machine));
+        report.findings.push(explain_no_gpu(inputs.process, pid, &variables, &files, has_started_driver, &machine));
     }
     Ok(report)
 }
 
 /// Names the cause where the process or the machine shows one, and otherwise lists what it could be.
 fn explain_no_gpu(
+    process: &Process,
     pid: u32,
     variables: &BTreeMap<&str, &str>,
     files: &[PathBuf],
@@ -92,6 +93,10 @@ fn explain_no_gpu(
         let message = format!("Process {pid} has no GPU open, so any work that it does is on the CPU. {cause}");
         Finding::error("process-no-gpu", at, message, fix)
     };
+    let [run, kernel, doctor] = ["run", "kernel", "doctor"].map(|command| process.advise(command));
+    let ask_doctor = format!(
+        "If the process should be using the GPU by now, run `{doctor}` where it was started, with the same variables."
+    );
     let libcuda = files.iter().find(|path| is_name_of("libcuda", &file_name(path)));
     let library_path = variables.get(LIBRARY_PATH).map_or("unset".to_owned(), |path| format!("{path:?}"));
     let cuda_starts_here = machine.libcuda.as_ref().is_some_and(|libcuda| !libcuda.gpus.is_empty());
@@ -111,16 +116,20 @@ fn explain_no_gpu(
         finding(
             &stub.display().to_string(),
             "Its libcuda is a link stub.",
-            "Restart it with `cudapin run`, which drops stubs from the library path.",
+            &format!("Restart it with `{run}`, which drops stubs from the library path."),
         )
     } else if has_started_driver {
-        finding("libcuda.so.1", "It has started the driver, but has opened no GPU through it.", FIX_ASK_DOCTOR)
+        finding("libcuda.so.1", "It has started the driver, but has opened no GPU through it.", &ask_doctor)
     } else if !cuda_starts_here {
-        finding("libcuda.so.1", "doctor can't reach a GPU on this machine either.", "Run `cudapin doctor` to see why.")
+        finding(
+            "libcuda.so.1",
+            "doctor can't reach a GPU on this machine either.",
+            &format!("Run `{doctor}` to see why."),
+        )
     } else if libcuda.is_some() {
         // cuBLAS loads libcuda as soon as it's loaded itself, without starting the driver.
         let cause = "It has loaded libcuda, but either hasn't asked for a GPU yet, or was refused. CUDA does start here for doctor.";
-        finding(&format!("/proc/{pid}"), cause, FIX_ASK_DOCTOR)
+        finding(&format!("/proc/{pid}"), cause, &ask_doctor)
     } else {
         let cause = format!(
             "It hasn't loaded libcuda: it hasn't asked for a GPU yet, is a build without CUDA, or didn't find a library. It was started with {LIBRARY_PATH} {library_path}."
@@ -128,7 +137,9 @@ fn explain_no_gpu(
         finding(
             &format!("/proc/{pid}"),
             &cause,
-            "If the process should be using the GPU by now, restart it with `cudapin run`. For a notebook, register a kernel with `cudapin kernel`.",
+            &format!(
+                "If the process should be using the GPU by now, restart it with `{run}`. For a notebook, register a kernel with `{kernel}`."
+            ),
         )
     }
 }

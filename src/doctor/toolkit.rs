@@ -25,11 +25,15 @@ pub struct ToolkitCheck {
     /// `None` outside a project.
     pub request: Option<Request>,
     pub locked_release: Option<ReleaseVersion>,
-    /// The command that installs a pinned CUDA in a folder of the user's own.
-    pub install: String,
+    /// For hints about a pinned CUDA, which must name a prefix of the user's own.
+    pub with_own_prefix: Process,
 }
 
 impl ToolkitCheck {
+    fn install(&self) -> String {
+        self.with_own_prefix.advise("install")
+    }
+
     pub fn describe_unpinned(&self) -> String {
         let Toolkit { release, path, .. } = &self.toolkit;
         let unused = self.locked_release.map(|locked| format!(" The lock's CUDA {locked} isn't used."));
@@ -71,7 +75,7 @@ impl ToolkitCheck {
         let release = toolkit.release;
         let unfit = |problem: String| {
             let message = format!("CUDA {release} doesn't fit {name}: it {problem}.");
-            let fix = format!("Choose another toolkit, or run `{}` to get one that fits.", self.install);
+            let fix = format!("Choose another toolkit, or run `{}` to get one that fits.", self.install());
             Finding::error("prefix-unfit", toolkit.path.display(), message, fix)
         };
         if let Some((own, other)) = toolkit.arch.zip(machine.arch).filter(|(own, other)| own != other) {
@@ -131,7 +135,7 @@ impl ToolkitCheck {
     }
 
     fn unfit_warning(&self, message: String) -> Finding {
-        let fix = format!("Choose another toolkit, or run `{}`.", self.install);
+        let fix = format!("Choose another toolkit, or run `{}`.", self.install());
         Finding::warning("prefix-unfit", self.toolkit.path.display(), message, fix)
     }
 
@@ -181,7 +185,7 @@ impl ToolkitCheck {
         let file = self.toolkit.stray_driver("libcuda.so")?;
         let message =
             format!("{} isn't the driver, and a program that opens it by that name will fail.", file.display());
-        let fix = format!("Ask whoever maintains the toolkit to remove it, or run `{}`.", self.install);
+        let fix = format!("Ask whoever maintains the toolkit to remove it, or run `{}`.", self.install());
         Some(Finding::warning("driver-stub", file.display(), message, fix))
     }
 
@@ -208,7 +212,7 @@ impl ToolkitCheck {
                 None => ("won't be found".to_owned(), "Run".to_owned()),
             };
             let message = format!("{name} {problem}, because the system folder {own} can't go on {LIBRARY_PATH}.");
-            Some(Finding::warning("library-shadowed", own, message, format!("{fix} `{}`.", self.install)))
+            Some(Finding::warning("library-shadowed", own, message, format!("{fix} `{}`.", self.install())))
         })
     }
 }
@@ -219,7 +223,7 @@ pub fn check(inputs: &Inputs<'_>, probe: &Probe, report: &mut Report) {
     let at = toolkit.path.display();
     report.lines.push(format!("Prefix: CUDA {} in {at}, not pinned", toolkit.release));
     let findings = &mut report.findings;
-    let fix = format!("For a CUDA that a lock pins, run `{}`.", check.install);
+    let fix = format!("For a CUDA that a lock pins, run `{}`.", check.install());
     findings.push(Finding::warning("prefix-unpinned", &at, check.describe_unpinned(), fix));
     if let Err(error) = toolkit.check_hides_no_driver() {
         findings.push(Finding::error("prefix-damaged", &at, format!("{}.", error.message), error.hints.join(" ")));
@@ -227,5 +231,5 @@ pub fn check(inputs: &Inputs<'_>, probe: &Probe, report: &mut Report) {
     findings.extend(check.check_targets());
     findings.extend(check.check_this_machine(&probe.reading));
     findings.extend(check.check_contents(inputs.process));
-    findings.extend(fit::check_mixed_releases(inputs.catalog, &toolkit.libraries));
+    findings.extend(fit::check_mixed_releases(inputs, &toolkit.libraries));
 }

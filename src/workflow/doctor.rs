@@ -82,16 +82,12 @@ pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
         unreadable.check("cudapin.yaml", super::toolkit::add_project(check, process, project, locked.as_ref()));
     }
 
-    let advice = project.as_ref().map(|project| context.advice_with(project, locked.as_ref())).unwrap_or_default();
     let has_target_flags = options.targets.changes_targets();
     let outside = Project::new(process.cwd.clone(), None);
-    let sources = SettingSources {
-        process,
-        overrides: &options.targets,
-        project: project.as_ref().unwrap_or(&outside),
-        locked: locked.as_ref(),
-        upgrade: false,
-    };
+    let project = project.as_ref().unwrap_or(&outside);
+    let advice = context.advice_with(project, locked.as_ref());
+    let sources =
+        SettingSources { process, overrides: &options.targets, project, locked: locked.as_ref(), upgrade: false };
     let targets = if has_target_flags {
         sources.stated_readings()?
     } else {

@@ -16,13 +16,12 @@ use crate::util::text;
 /// The toolkit at `path`, with no project's expectations yet.
 pub fn open(context: &Context, project: Option<&Project>, path: &Path) -> Result<ToolkitCheck> {
     let root = project.map_or(&context.process.cwd, |project| &project.root);
-    let install = process_with_own_prefix(context, root, path).advise("install");
     Ok(ToolkitCheck {
         toolkit: Toolkit::open(path)?,
         targets: Vec::new(),
         request: None,
         locked_release: None,
-        install,
+        with_own_prefix: process_with_own_prefix(context, root, path),
     })
 }
 

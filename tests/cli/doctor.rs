@@ -282,6 +282,24 @@ fn nvcc_against_the_driver_and_gcc() {
 }
 
 #[test]
+fn hints_repeat_the_prefix_unless_it_is_a_toolkit() {
+    let mut world = World::with_gpu();
+    world.script("nvcc", "exit 1");
+    plant(&world, "new/libcudart.so.13.0.96", "", "");
+    plant(&world, "site/lib64/libcudart.so.12.4.127", "", "");
+    search(&mut world, &["new"]);
+    for (given, advised) in [("own", "own"), ("site", ".cuda")] {
+        world
+            .run(&format!("doctor --prefix {given}"))
+            .prints(&format!("Run `cudapin install --prefix {advised}` to get compatible libraries"))
+            .prints(&format!("start the program with `cudapin run --prefix {advised}`"))
+            .prints(&format!("Build with `cudapin run --prefix {advised}`"));
+    }
+    world.write("cudapin.yaml", "cuda: [");
+    world.run("doctor --prefix own").prints("`cudapin add nvcc --prefix own`");
+}
+
+#[test]
 fn a_prefix_that_no_longer_fits() {
     let mut world = World::with_gpu();
     world.run("lock").ok();

@@ -116,7 +116,7 @@ impl<'a> Surroundings<'a> {
             subject.blockers.push(format!("its {} is a link stub", stub.component));
         }
         let clashes = clashes::check(self, &subject.libraries);
-        let mut mixes = fit::check_mixed_releases(self.inputs.catalog, &subject.libraries);
+        let mut mixes = fit::check_mixed_releases(self.inputs, &subject.libraries);
         // pip often combines libraries of neighbouring releases, and they work.
         mixes.retain(Finding::is_error);
         if !mixes.is_empty() || clashes.iter().any(Finding::is_error) {

@@ -93,7 +93,10 @@ impl Surroundings<'_> {
             name: file_name.split('.').next().unwrap_or_default().to_owned(),
             at: top.display().to_string(),
             is_optional: !imports.is_empty(),
-            fix: "If you need that package there, install another build of it, or build it from source under `cudapin run`.".to_owned(),
+            fix: format!(
+                "If you need that package there, install another build of it, or build it from source under `{}`.",
+                self.inputs.process.advise("run")
+            ),
             ..Subject::default()
         };
         let mut missing = Vec::new();
