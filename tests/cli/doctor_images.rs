@@ -131,6 +131,20 @@ fn a_framework_is_judged_by_the_cuda_that_it_loads() {
 }
 
 #[test]
+fn a_venv_with_no_framework_is_listed_but_the_systems_python_is_not() {
+    let world = world_with_root("12.4.127");
+    world.write("root/opt/venv/pyvenv.cfg", "home = /usr/bin\n");
+    for root in ["opt/venv", "usr"] {
+        world.write(&format!("root/{root}/lib/python3.11/site-packages/six-1.0.dist-info/RECORD"), "");
+    }
+    pack(&world);
+    let ran = world.run(&format!("doctor app.sqsh {A100}"));
+    ran.ok()
+        .prints("Environment: /opt/venv is a venv of Python 3.11, with no CUDA of its own")
+        .never("Environment: /usr");
+}
+
+#[test]
 fn a_libcuda_in_the_image() {
     let world = world_with_root("13.0.96");
     plant(&world, "root/usr/local/cuda/stubs/libcuda.so.1.0", "", "");

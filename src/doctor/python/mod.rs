@@ -104,7 +104,9 @@ impl<'a> Surroundings<'a> {
             report.findings.extend(clashes::check(self, &self.rivals_of_wheels()));
             subjects.extend(self.runtimes());
         }
-        if !subjects.is_empty() || !self.is_image {
+        // Most images have a system's Python, which is worth a line only if it uses CUDA.
+        let is_users_own = matches!(environment.kind, EnvironmentKind::Venv | EnvironmentKind::Conda);
+        if !subjects.is_empty() || !self.is_image || is_users_own {
             let supplied = facts.supplies.iter().filter(|(component, _)| component.definition().essential);
             let version = |version: &Option<Version>| version.iter().map(|version| format!(" {version}")).join("");
             let main = supplied.map(|(component, it)| format!("{component}{}", version(it))).collect_vec();
