@@ -67,7 +67,7 @@ impl Facts {
 
     /// `name` is what the lock calls it. `path` is an environment's root, relative to the project; a file of pins has none.
     pub fn consumer(&self, name: &str, path: Option<String>) -> Result<Consumer> {
-        self.check_one_major(name)?;
+        self.check_one_major(path.as_deref().unwrap_or(name))?;
         let contents = self.contents();
         let mut needs = BTreeMap::<Component, VersionRange>::new();
         for found in &self.frameworks {

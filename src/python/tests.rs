@@ -74,6 +74,17 @@ fn each_framework_states_its_cuda_in_its_own_way() {
 }
 
 #[test]
+fn an_error_names_an_environment_outside_the_project_by_its_path() {
+    let (_folder, found) = environment(&[
+        ("SITE/torch-2.6.0.dist-info/RECORD", ""),
+        ("SITE/torch/version.py", "cuda = '12.4'\n"),
+        ("SITE/cupy_cuda11x-13.0.0.dist-info/RECORD", ""),
+    ]);
+    let error = found.own_cuda().facts.consumer("./venv", Some("../envs/venv".to_owned())).err().unwrap();
+    assert!(error.message.starts_with("../envs/venv has torch"), "{}", error.message);
+}
+
+#[test]
 fn torchs_gpu_list_is_read_from_its_library() {
     let (_folder, found) = environment(&[
         ("SITE/torch-2.6.0.dist-info/RECORD", ""),
