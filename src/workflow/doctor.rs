@@ -9,7 +9,7 @@ use super::Context;
 use super::lock_check::CheckedLock;
 use crate::catalog::Catalog;
 use crate::disk::Scratch;
-use crate::doctor::{Finding, Inputs, Report, Severity};
+use crate::doctor::{Finding, Inputs, Report};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Reading;
 use crate::image::ForeignImage;
@@ -49,8 +49,14 @@ pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
         Subject::Path(path) => Some(locate(&context.process, path)),
         _ => None,
     };
-    let others = path.as_deref().map(|path| environments_to_judge(context, path)).unwrap_or_default();
-    let context = &choose_environment(context, path.as_deref(), &mut unreadable.0)?;
+    let (context, others) = &match context.whole_project() {
+        Ok(whole) => (
+            choose_environment(context, &whole, path.as_deref(), &mut unreadable.0)?,
+            path.as_deref().map(|path| environments_to_judge(context, &whole, path)).unwrap_or_default(),
+        ),
+        // The next step reports it.
+        Err(_) => (context.clone(), Vec::new()),
+    };
     let process = &context.process;
     let project = unreadable.check("cudapin.yaml", context.project());
     let lock =
@@ -113,20 +119,13 @@ pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
             && !Overrides { gpu: Vec::new(), ..options.targets.clone() }.changes_targets(),
         require_gpu: options.require_gpu,
     };
-    let mut report = match &options.subject {
-        Subject::Machine => inputs.examine(None)?,
-        Subject::Process(pid) => inputs.examine_process(*pid)?,
-        Subject::Path(path) => {
-            let file = locate(process, path);
-            if ForeignImage::is_at(&file) {
-                examine_image(context, &inputs, &file)?
-            } else {
-                inputs.examine(Some(&file))?
-            }
-        }
+    let mut report = match (&options.subject, path.as_deref()) {
+        (Subject::Process(pid), _) => inputs.examine_process(*pid)?,
+        (_, Some(path)) if ForeignImage::is_at(path) => examine_image(context, &inputs, path)?,
+        (_, path) => inputs.examine(path)?,
     };
     report.findings.splice(..0, unreadable.0.into_iter().chain(unsound));
-    let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+    let errors = report.findings.iter().filter(|finding| finding.is_error()).count();
     Ok(Outcome { report, errors })
 }
 
@@ -137,20 +136,23 @@ fn locate(process: &Process, path: &Path) -> PathBuf {
 }
 
 /// The environments on whose targets a path gets verdicts: those that are for it, or else all. None if one is named.
-fn environments_to_judge(context: &Context, path: &Path) -> Vec<Project> {
-    let Ok(whole) = context.whole_project() else { return Vec::new() };
-    if !matches!(context.named_environment(&whole), Ok(None)) {
+fn environments_to_judge(context: &Context, whole: &Project, path: &Path) -> Vec<Project> {
+    if !matches!(context.named_environment(whole), Ok(None)) {
         return Vec::new();
     }
-    let for_path = context.environments_for(&whole, path);
+    let for_path = context.environments_for(whole, path);
     let names = if for_path.is_empty() { whole.environment_names() } else { for_path };
     names.iter().map(|name| whole.environment(name)).collect()
 }
 
 /// Where no environment can be chosen, that is a finding, and the first is examined.
-fn choose_environment(context: &Context, path: Option<&Path>, findings: &mut Vec<Finding>) -> Result<Context> {
-    let Ok(whole) = context.whole_project() else { return Ok(context.clone()) };
-    let (context, problem) = context.here_or_first(&whole, path)?;
+fn choose_environment(
+    context: &Context,
+    whole: &Project,
+    path: Option<&Path>,
+    findings: &mut Vec<Finding>,
+) -> Result<Context> {
+    let (context, problem) = context.here_or_first(whole, path)?;
     // The other checks report a lock that is missing or can't be read.
     let is_about_machine =
         |it: &Error| matches!(it.kind, ErrorKind::NothingFits | ErrorKind::NoDriver | ErrorKind::Usage);
