@@ -1,7 +1,7 @@
 //! Checks the glibc that a program needs against this machine's, and against each of the lock's targets.
 
-use super::{Finding, Inputs};
-use crate::elf::loader::{Found, Loader, Route};
+use super::{Finding, Inputs, loaded};
+use crate::elf::loader::{Found, Loader};
 use crate::inspect::{self, Resolved};
 use crate::model::Component;
 use crate::{elf, host};
@@ -46,8 +46,7 @@ fn check_targets(inputs: &Inputs<'_>, resolved: &Resolved<'_>) -> Option<Finding
     let mut users_files = resolved
         .loader
         .loaded()
-        .filter(|found| !matches!(found.route, Route::Cache | Route::Default | Route::Preload))
-        .filter(|found| !inspect::is_nvidia_file(&found.path));
+        .filter(|found| loaded::goes_with_program(found) && !inspect::is_nvidia_file(&found.path));
     let (path, needed, target) = users_files.find_map(|found| {
         let needed = found.needs.glibc.as_ref()?;
         let oldest = locked.targets_for(found.needs.arch?).min_by_key(|target| &target.glibc)?;

@@ -12,7 +12,7 @@ use crate::elf::{
     self,
     loader::{Found, Object, Route},
 };
-use crate::inspect::{Library, Resolved};
+use crate::inspect::{Library, Resolved, file_name};
 use crate::model::{Component, Version};
 use crate::toolkit::CudaLibrary;
 
@@ -26,19 +26,19 @@ pub fn locations(resolved: &Resolved<'_>) -> Vec<LibraryLocation> {
     resolved.cuda_libraries().map(location).collect()
 }
 
-pub fn file_name(name: &str) -> &str {
-    name.rsplit('/').next().unwrap_or(name)
-}
-
 pub fn identified(resolved: &Resolved<'_>) -> Vec<CudaLibrary> {
     let files = resolved.loader.system.files();
     resolved.loader.loaded().filter_map(|found| CudaLibrary::identify_in(files, &found.path)).collect()
 }
 
-/// The newest glibc that the files need, apart from the system's, of which each machine has its own.
+/// Whether the file goes to other machines with the program. Each machine has its own copies of the system's.
+pub fn goes_with_program(found: &Found) -> bool {
+    !matches!(found.route, Route::Cache | Route::Default | Route::Preload)
+}
+
+/// The newest glibc that the files need, apart from the system's.
 pub fn glibc_needed<'a>(loaded: impl Iterator<Item = &'a Found>) -> Option<Version> {
-    let own = loaded.filter(|found| !matches!(found.route, Route::Cache | Route::Default | Route::Preload));
-    own.filter_map(|found| found.needs.glibc.clone()).max()
+    loaded.filter(|found| goes_with_program(found)).filter_map(|found| found.needs.glibc.clone()).max()
 }
 
 /// The dependency tree, with only the branches that lead to a CUDA library.

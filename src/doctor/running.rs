@@ -11,6 +11,7 @@ use super::{Finding, Inputs, LibraryLocation, Report, driver};
 use crate::activate::{LIBRARY_PATH, is_stubs_folder};
 use crate::error::{Error, Result};
 use crate::host::Probe;
+use crate::inspect::file_name;
 use crate::model::is_name_of;
 use crate::process::Process;
 use crate::toolkit::CudaLibrary;
@@ -56,7 +57,7 @@ pub fn check(inputs: &Inputs<'_>, pid: u32) -> Result<Report> {
     for path in &files {
         report.lines.push(format!("  {}", path.display()));
         report.libraries.push(LibraryLocation {
-            name: file_name(path),
+            name: file_name(&path.to_string_lossy()).to_owned(),
             path: Some(path.display().to_string()),
             needed_by: None,
             why: None,
@@ -97,7 +98,7 @@ fn explain_no_gpu(
     let ask_doctor = format!(
         "If the process should be using the GPU by now, run `{doctor}` where it was started, with the same variables."
     );
-    let libcuda = files.iter().find(|path| is_name_of("libcuda", &file_name(path)));
+    let libcuda = files.iter().find(|path| is_name_of("libcuda", file_name(&path.to_string_lossy())));
     let library_path = variables.get(LIBRARY_PATH).map_or("unset".to_owned(), |path| format!("{path:?}"));
     let cuda_starts_here = machine.libcuda.as_ref().is_some_and(|libcuda| !libcuda.gpus.is_empty());
     if !machine.reading.has_driver() && !has_started_driver && machine.failures.is_empty() {
@@ -142,10 +143,6 @@ fn explain_no_gpu(
             ),
         )
     }
-}
-
-fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// `/dev/nvidiaN`, or the device that WSL2 or a Jetson board uses instead.

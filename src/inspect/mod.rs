@@ -30,6 +30,11 @@ pub struct FileNeed {
     pub need: LibraryUse,
 }
 
+/// The last part of a path that is held as text, as the loader's names and `#include` lines are.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// NVIDIA's own files are never edited, and never scanned: they contain the names of libraries that they seldom open,
 /// and their real dependencies are installed with their component.
 pub fn is_nvidia_file(path: &Path) -> bool {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Linkage, Scan, is_nvidia_file_in};
+use super::{Linkage, Scan, file_name, is_nvidia_file_in};
 use crate::elf::loader::{Found, Loader, Object, Route, System};
 use crate::model::{Component, Kind, is_driver_library, is_name_of};
 
@@ -80,7 +80,7 @@ impl<'a> Resolved<'a> {
     /// The CUDA and driver libraries that were asked for, whether or not they were found.
     pub fn cuda_libraries(&self) -> impl Iterator<Item = Library<'_>> {
         self.loader.objects.iter().enumerate().filter_map(|(index, object)| {
-            let name = object.name.rsplit('/').next()?;
+            let name = file_name(&object.name);
             let component = Component::of_library(name);
             let needed_by = self.loader.objects[object.parent?].found.as_ref()?;
             (component.is_some() || is_driver_library(name)).then_some(Library { index, object, component, needed_by })

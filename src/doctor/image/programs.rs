@@ -81,7 +81,7 @@ fn read_program<'a>(system: &'a dyn System, path: &Path) -> Option<Program<'a>> 
         resolved.loader.loaded().skip(1).filter(|it| !inspect::is_nvidia_file_in(system.files(), &it.path));
     let linked_code = own_libraries.filter_map(|library| {
         let code = GpuCode::read(system.files().open(&library.path).ok()?);
-        (!code.is_empty()).then(|| (loaded::file_name(&library.path.to_string_lossy()).to_owned(), code))
+        (!code.is_empty()).then(|| (inspect::file_name(&library.path.to_string_lossy()).to_owned(), code))
     });
     let subject = Subject {
         linked_code: linked_code.collect(),

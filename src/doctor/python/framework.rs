@@ -9,6 +9,7 @@ use crate::doctor::verdict::{GlibcFile, Subject};
 use crate::doctor::{Finding, Report, fit, loaded};
 use crate::elf::GpuCode;
 use crate::elf::loader::Object;
+use crate::inspect::file_name;
 use crate::model::{Component, Version, major_of};
 use crate::python::{Build, BuiltFor};
 use crate::toolkit::CudaLibrary;
@@ -28,7 +29,7 @@ fn newest_glibc(objects: &[Object]) -> Option<(Version, GlibcFile)> {
     let (glibc, object) = needs.max_by(|(one, _), (other, _)| one.cmp(other))?;
     let mut chain = std::iter::successors(Some(object), |object| objects.get(object.parent?));
     let is_pythons = !chain.any(|object| object.by_dlopen);
-    Some((glibc, GlibcFile { name: loaded::file_name(&object.name).to_owned(), is_pythons }))
+    Some((glibc, GlibcFile { name: file_name(&object.name).to_owned(), is_pythons }))
 }
 
 impl<'a> Surroundings<'a> {

@@ -7,10 +7,9 @@ use itertools::Itertools;
 
 use super::Surroundings;
 use crate::catalog::SearchStep;
-use crate::doctor::loaded::file_name;
 use crate::elf::Needs;
 use crate::elf::loader::Loader;
-use crate::inspect::Resolved;
+use crate::inspect::{Resolved, file_name};
 use crate::model::{Component, Kind, Version, VersionRange, is_name_of, major_of, split_library};
 use crate::python::{Build, EnvironmentKind};
 use crate::toolkit::CudaLibrary;

@@ -10,8 +10,9 @@ use super::Surroundings;
 use super::import::Import;
 use crate::catalog::is_nvidia_name;
 use crate::doctor::verdict::Subject;
-use crate::doctor::{Finding, Report, loaded};
+use crate::doctor::{Finding, Report};
 use crate::elf::{GpuCode, Needs};
+use crate::inspect;
 use crate::model::Component;
 use crate::python::Build;
 use crate::toolkit::CudaLibrary;
@@ -118,7 +119,7 @@ impl Surroundings<'_> {
             subject.arch = module.needs.arch;
         }
         if let Some(name) = missing.first().filter(|_| missing.len() == modules.len()) {
-            subject.blockers.push(format!("it lacks {}", loaded::file_name(name)));
+            subject.blockers.push(format!("it lacks {}", inspect::file_name(name)));
             // Without a framework, the environment's files are checked one by one, which reports this.
             if subject.is_optional || self.is_image {
                 let message = format!("{} lacks {name}.", subject.name);

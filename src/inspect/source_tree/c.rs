@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use super::condition::{Blocks, Condition};
-use super::findings::{Findings, file_name};
+use super::findings::Findings;
+use crate::inspect::file_name;
 
 /// `own_names` has the names of the tree's files, to tell its own `"nccl.h"` from NVIDIA's.
 pub fn read(text: &str, own_names: &HashSet<&str>, findings: &mut Findings) {

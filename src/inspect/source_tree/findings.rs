@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::condition::Reach;
 use crate::catalog::{crate_needs, is_unavailable_library};
+use crate::inspect::file_name;
 use crate::model::Component;
 
 pub struct Use {
@@ -96,8 +97,4 @@ impl Findings {
     pub fn add_included_file(&mut self, path: &str, reach: Reach) {
         self.references.push((Reference::File(file_name(path).to_owned()), reach));
     }
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
