@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::{Finding, Inputs};
 use crate::activate::RUNTIME_HEADER;
-use crate::model::{Component, CudaVersion};
+use crate::model::Component;
 use crate::process::Process;
-use crate::util::text;
+use crate::toolkit::release_in_headers;
 
 /// Lists of folders that compilers, linkers and build systems search.
 const SEARCH_PATHS: [&str; 9] = [
@@ -61,7 +61,8 @@ pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
         }
     }
     let describe = |(root, variables): (PathBuf, Vec<&str>)| {
-        let toolkit = release_of(&root).map_or("Another CUDA toolkit".to_owned(), |cuda| format!("CUDA {cuda}"));
+        let toolkit = release_in_headers(&root.join("include"))
+            .map_or("Another CUDA toolkit".to_owned(), |cuda| format!("CUDA {cuda}"));
         let message = format!(
             "{toolkit} is in {}, so a build may mix its headers or libraries with the prefix's CUDA {}.",
             variables.iter().unique().join(", "),
@@ -101,11 +102,4 @@ fn toolkit_of(folder: &Path) -> Option<PathBuf> {
     // The outermost, because NVIDIA's `include` and `lib64` are symlinks into `targets/ARCH`, which looks like a root too.
     let root = real.ancestors().take(5).filter(|folder| folder.join("include").join(RUNTIME_HEADER).is_file()).last();
     Some(root.unwrap_or(&real).to_owned())
-}
-
-fn release_of(root: &Path) -> Option<CudaVersion> {
-    let header = text::read(&root.join("include/cuda_runtime_api.h"), 8 << 20).ok()?;
-    let number = header.lines().find_map(|line| line.strip_prefix("#define CUDART_VERSION"))?;
-    let number: u32 = number.trim().parse().ok()?;
-    Some(CudaVersion { major: number / 1000, minor: number % 1000 / 10 })
 }

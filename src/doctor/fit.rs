@@ -6,8 +6,8 @@ use super::{Finding, Inputs, Severity};
 use crate::catalog::Catalog;
 use crate::host::Reading;
 use crate::model::{Capability, Component, CudaVersion, Gpu, Numbering, Target};
-use crate::resolve::{DriverFit, driver_fit, gpu_obstacle};
-use crate::toolkit::CudaLibrary;
+use crate::resolve::{DriverFit, Obstacle, driver_fit, gpu_obstacle};
+use crate::toolkit::{CudaLibrary, KnownRelease};
 
 /// Why a release can't run on some of a machine's GPUs.
 pub struct UnsupportedGpus {
@@ -17,14 +17,21 @@ pub struct UnsupportedGpus {
     pub affects_all: bool,
 }
 
-pub fn unsupported_gpus(series: CudaVersion, gpus: &[Gpu]) -> Option<UnsupportedGpus> {
+pub fn unsupported_gpus(release: KnownRelease, gpus: &[Gpu]) -> Option<UnsupportedGpus> {
+    let series = release.oldest_series();
+    // The major version alone shows that a GPU was dropped, but not that one is too new: a later minor may support it.
+    let is_certain = |obstacle: &Obstacle| release.series().is_some() || obstacle.is_dropped_gpu();
     // A GPU that is newer than the release still runs code for its major version: sm_89 runs code for sm_80.
     let supports_major_of = |gpu: &Gpu| {
         let capability = gpu.capability.map(|capability| Capability { minor: 0, ..capability });
         gpu_obstacle(series, &Gpu { name: None, capability }).is_none()
     };
-    let obstacles =
-        gpus.iter().filter(|gpu| !supports_major_of(gpu)).filter_map(|gpu| gpu_obstacle(series, gpu)).collect_vec();
+    let obstacles = gpus
+        .iter()
+        .filter(|gpu| !supports_major_of(gpu))
+        .filter_map(|gpu| gpu_obstacle(series, gpu))
+        .filter(is_certain)
+        .collect_vec();
     Some(UnsupportedGpus { reason: obstacles.first()?.to_string(), affects_all: obstacles.len() == gpus.len() })
 }
 
@@ -70,11 +77,8 @@ fn check_library(inputs: &Inputs<'_>, library: &CudaLibrary, machine: &Reading) 
         }
         Ok(_) => {}
     }
-    // The major version alone shows that a GPU was dropped, but not that one is too new: a later minor may support it.
-    let is_dropped = |gpu: &Gpu| gpu_obstacle(series, gpu).is_some_and(|obstacle| obstacle.is_dropped_gpu());
-    if (known_series.is_some() || machine.gpus.iter().any(is_dropped))
-        && let Some(UnsupportedGpus { reason, affects_all }) = unsupported_gpus(series, &machine.gpus)
-    {
+    let release = known_series.map_or(KnownRelease::Major(series.major), KnownRelease::Series);
+    if let Some(UnsupportedGpus { reason, affects_all }) = unsupported_gpus(release, &machine.gpus) {
         let message = format!("The CUDA release of {library} {reason}.");
         findings
             .push(Finding::error("gpu-unsupported", &at, message, inputs.advise_using_prefix()).error_if(affects_all));

@@ -9,7 +9,7 @@ use crate::host::{self, Probe, Reading, compiler};
 use crate::model::{Component, CudaVersion, PackageSet, Target};
 use crate::project::Advice;
 use crate::resolve::{DriverFit, driver_fit};
-use crate::toolkit::nvcc_release;
+use crate::toolkit::{KnownRelease, nvcc_release};
 use crate::util::text;
 
 /// Debian's and Ubuntu's nvcc package uses this wrapper, which picks a compatible GCC by itself.
@@ -73,7 +73,9 @@ fn check_release(
             findings.push(Finding::error("nvcc-too-new", &at, message, &fix));
         }
     }
-    if let Some(UnsupportedGpus { reason, affects_all }) = fit::unsupported_gpus(cuda, &machine.gpus) {
+    if let Some(UnsupportedGpus { reason, affects_all }) =
+        fit::unsupported_gpus(KnownRelease::Series(cuda), &machine.gpus)
+    {
         let message = format!("nvcc {cuda} {reason}.");
         findings.push(Finding::error("nvcc-gpu", &at, message, &fix).error_if(affects_all));
     }

@@ -12,7 +12,7 @@ use super::{Finding, Inputs, Report};
 use crate::activate::LIBRARY_PATH;
 use crate::catalog::HARDWARE;
 use crate::host::{HostSystem, Probe, Reading};
-use crate::model::{Capability, Component, ComponentSpec, CudaVersion, Gpu, ReleaseVersion, Request, Target};
+use crate::model::{Capability, Component, ComponentSpec, CudaVersion, ReleaseVersion, Request, Target};
 use crate::process::Process;
 use crate::resolve::{DriverFit, driver_fit, gpu_obstacle};
 use crate::toolkit::{CudaLibrary, KnownRelease, Sharing, Toolkit};
@@ -97,12 +97,7 @@ impl ToolkitCheck {
             }
             Err(obstacle) => findings.push(unfit(obstacle.to_string())),
         }
-        // The major version alone can show that a GPU was dropped, but not that one is too new.
-        let is_dropped = |gpu: &Gpu| gpu_obstacle(release.oldest_series(), gpu).is_some_and(|it| it.is_dropped_gpu());
-        if (release.series().is_some() || machine.gpus.iter().any(is_dropped))
-            && let Some(UnsupportedGpus { reason, affects_all }) =
-                fit::unsupported_gpus(release.oldest_series(), &machine.gpus)
-        {
+        if let Some(UnsupportedGpus { reason, affects_all }) = fit::unsupported_gpus(release, &machine.gpus) {
             findings.push(unfit(reason).error_if(affects_all));
         }
         findings.extend(self.check_add_ons(machine).into_iter().map(|problem| unfit(problem).into_warning()));

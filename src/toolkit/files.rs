@@ -11,14 +11,16 @@ use crate::model::{Component, Version, is_name_of, split_library};
 pub(super) fn cuda_files(folder: &Path) -> Vec<PathBuf> {
     let is_main =
         |name: &str| Component::libraries().flat_map(Component::main_library_names).any(|it| is_name_of(it, name));
-    let names = disk::names_in(folder).into_iter().filter(|name| name.to_str().is_some_and(is_main));
-    names.map(|name| folder.join(name)).filter(|path| path.is_file()).collect()
+    files_named(folder, is_main)
 }
 
 /// The files of `library` in `folder`, with or without a version in their names.
 pub fn files_of(library: &str, folder: &Path) -> Vec<PathBuf> {
-    let names =
-        disk::names_in(folder).into_iter().filter(|name| name.to_str().is_some_and(|name| is_name_of(library, name)));
+    files_named(folder, |name| is_name_of(library, name))
+}
+
+fn files_named(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let names = disk::names_in(folder).into_iter().filter(|name| name.to_str().is_some_and(&is_wanted));
     names.map(|name| folder.join(name)).filter(|path| path.is_file()).collect()
 }
 

@@ -12,7 +12,7 @@ use itertools::Itertools;
 pub use files::{files_of, main_file};
 pub use layout::{Layout, Sharing};
 pub use library::CudaLibrary;
-pub use release::{KnownRelease, nvcc_release};
+pub use release::{KnownRelease, nvcc_release, release_in_headers};
 
 use crate::elf;
 use crate::error::{Error, ErrorKind, Result};

@@ -36,7 +36,7 @@ impl KnownRelease {
         let stated = stated_version(&layout.home).filter(|stated| has_major(&stated.series));
         let series = of_library(Component::CUDART)
             .or_else(|| of_library(Component::NVRTC))
-            .or_else(|| layout.header_folders().iter().filter_map(|folder| in_header(folder)).find(has_major))
+            .or_else(|| layout.header_folders().iter().filter_map(|folder| release_in_headers(folder)).find(has_major))
             .or(stated.map(|stated| stated.series))
             .or_else(|| in_builtins_names(layout).into_iter().find(has_major))
             .or_else(|| nvcc_release(layout.nvcc.as_ref()?).filter(has_major));
@@ -98,7 +98,8 @@ fn stated_version(home: &Path) -> Option<ReleaseVersion> {
     in_json().or_else(|| read("version.txt")?.lines().next()?.strip_prefix("CUDA Version ")?.parse().ok())
 }
 
-fn in_header(folder: &Path) -> Option<CudaVersion> {
+/// The release whose runtime headers are in `folder`.
+pub fn release_in_headers(folder: &Path) -> Option<CudaVersion> {
     let header = text::read(&folder.join("cuda_runtime_api.h"), MAX_BYTES).ok()?;
     let number = header.lines().find_map(|line| line.strip_prefix("#define CUDART_VERSION")?.trim().parse().ok());
     CudaVersion::from_api(number?)
