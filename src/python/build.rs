@@ -30,6 +30,11 @@ pub struct Build {
 }
 
 impl Build {
+    /// The major or series that it states, if it does.
+    pub fn cuda(&self) -> Option<&Version> {
+        if let BuiltFor::Cuda(cuda) = &self.built_for { Some(cuda) } else { None }
+    }
+
     /// Whether its package is mostly installed for the CPU, as plain numba is.
     pub fn is_incidental(&self) -> bool {
         self.framework.needs.incidental.contains(&self.package.name)

@@ -87,7 +87,7 @@ impl Environment {
 
     /// The site-packages folder that holds `file`, going by its path.
     pub fn site_packages_above(file: &Path) -> Option<&Path> {
-        file.ancestors().skip(1).find(|folder| has_site_name(folder))
+        file.ancestors().skip(1).find(|folder| has_site_packages_name(folder))
     }
 
     /// It may be a symlink whose target is missing.
@@ -100,9 +100,12 @@ impl Environment {
 
     /// Python's major and minor version.
     pub fn python(&self) -> Option<Version> {
-        let folder = self.site_packages.first()?.parent()?.file_name()?.to_str()?;
-        // A free-threaded build's folder ends in `t`.
-        folder.strip_prefix("python")?.trim_end_matches('t').parse().ok()
+        self.python_tag()?.trim_end_matches('t').parse().ok()
+    }
+
+    /// `3.11` for `lib/python3.11`. A free-threaded build's ends in `t`.
+    pub(super) fn python_tag(&self) -> Option<&str> {
+        self.site_packages.first()?.parent()?.file_name()?.to_str()?.strip_prefix("python")
     }
 
     /// The keys and values of a venv's `pyvenv.cfg`. Empty for other kinds.
@@ -141,10 +144,10 @@ fn is_file_or_symlink(files: &dyn FileSystem, path: &Path) -> bool {
 }
 
 fn is_site_packages(files: &dyn FileSystem, path: &Path) -> bool {
-    files.is_dir(path) && has_site_name(path)
+    files.is_dir(path) && has_site_packages_name(path)
 }
 
-fn has_site_name(path: &Path) -> bool {
+pub fn has_site_packages_name(path: &Path) -> bool {
     path.ends_with("site-packages") || path.ends_with("dist-packages")
 }
 

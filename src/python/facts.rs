@@ -102,17 +102,12 @@ impl Facts {
     /// The CUDA major or series to install from. What is added must match what is there, so the supplied libraries narrow a
     /// major down to their series.
     pub fn release(&self) -> Option<Version> {
-        let first_parts =
-            |version: &Version, count| version.parts().iter().take(count).join(".").parse::<Version>().ok();
         let of_frameworks = self.frameworks.iter().filter_map(|found| {
             first_parts(found.cuda.as_ref()?, if found.framework.needs.same_series { 2 } else { 1 })
         });
         let supplied = [Component::CUDART, Component::NVRTC].map(|component| self.supplies.get(&component)?.as_ref());
         let others = supplied.into_iter().flatten().chain(&self.cuda).filter_map(|version| first_parts(version, 2));
-        let stated = of_frameworks.chain(others).collect_vec();
-        let first = stated.first()?;
-        let series = stated.iter().find(|other| other.major() == first.major() && other.parts().len() > 1);
-        Some(series.unwrap_or(first).clone())
+        first_with_its_series(of_frameworks.chain(others))
     }
 
     /// A warning for each two frameworks that accept no version of a component in common.
@@ -146,4 +141,16 @@ impl Facts {
         Err(Error::new(ErrorKind::NothingFits, message)
             .hint("Install builds for the same CUDA major, or give each framework a Python environment of its own."))
     }
+}
+
+/// `12.4` for two parts of `12.4.127`.
+pub(super) fn first_parts(version: &Version, count: usize) -> Option<Version> {
+    version.parts().iter().take(count).join(".").parse().ok()
+}
+
+/// The first of these CUDA versions. If that is only a major, the first series of that major is taken in its place.
+pub(super) fn first_with_its_series(stated: impl Iterator<Item = Version>) -> Option<Version> {
+    let mut stated = stated.peekable();
+    let first = stated.peek()?.clone();
+    Some(stated.find(|other| other.major() == first.major() && other.parts().len() > 1).unwrap_or(first))
 }

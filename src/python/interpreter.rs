@@ -53,8 +53,7 @@ fn version_of_environment(path: &Path) -> Option<PythonVersion> {
     // Any other installation may hold several Pythons.
     let environment =
         Environment::at(path).filter(|it| matches!(it.kind, EnvironmentKind::Venv | EnvironmentKind::Conda))?;
-    let folder = environment.site_packages.first()?.parent()?.file_name()?.to_str()?;
-    folder.strip_prefix("python")?.parse().ok()
+    environment.python_tag()?.parse().ok()
 }
 
 /// A name says nothing for a wrapper such as pyenv's.

@@ -15,7 +15,7 @@ mod survey;
 mod tests;
 
 pub use build::{Build, BuiltFor};
-pub use environment::{Environment, EnvironmentKind};
+pub use environment::{Environment, EnvironmentKind, has_site_packages_name};
 pub use facts::{Facts, FrameworkFacts};
 pub use installed::{Installed, Origin, normalised_name, release_of};
 pub use interpreter::FoundPython;

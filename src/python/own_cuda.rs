@@ -64,7 +64,7 @@ impl Environment {
         FrameworkFacts {
             framework: build.framework,
             version: Some(build.package.version.clone()),
-            cuda: if let BuiltFor::Cuda(cuda) = &build.built_for { Some(cuda.clone()) } else { None },
+            cuda: build.cuda().cloned(),
             requirements: wheels.flat_map(Installed::requirements).collect(),
         }
     }

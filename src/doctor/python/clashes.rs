@@ -9,7 +9,7 @@ use super::Surroundings;
 use crate::activate::LIBRARY_PATH;
 use crate::doctor::{Finding, Inputs, loaded};
 use crate::host::HostSystem;
-use crate::python::Environment;
+use crate::python::{Build, Environment};
 use crate::toolkit::CudaLibrary;
 
 struct Clash {
@@ -84,7 +84,7 @@ pub fn wheel_clash_warnings(process: &crate::process::Process, lib: &Path) -> Ve
     let (inputs, system) = (Inputs::without_project(&process, &catalog, &advice), HostSystem::new(&process));
     let around = Surroundings::on_host(&inputs, &system, &environment);
     let builds = environment.cuda_builds();
-    let of_build = |build| loaded::identified(&around.import(build, super::cuda_of(build)).resolved);
+    let of_build = |build: &Build| loaded::identified(&around.import(build, build.cuda()).resolved);
     let libraries =
         if builds.is_empty() { around.rivals_of_wheels() } else { builds.iter().flat_map(of_build).collect() };
     let warning = |Clash { wheel, on_path }| {

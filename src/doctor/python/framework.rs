@@ -11,7 +11,7 @@ use crate::elf::GpuCode;
 use crate::elf::loader::Object;
 use crate::inspect::file_name;
 use crate::model::{Component, Version, major_of};
-use crate::python::{Build, BuiltFor};
+use crate::python::Build;
 use crate::toolkit::CudaLibrary;
 
 fn describe(lacks: &[&Lack]) -> String {
@@ -34,10 +34,7 @@ fn newest_glibc(objects: &[Object]) -> Option<(Version, GlibcFile)> {
 
 impl<'a> Surroundings<'a> {
     fn subject_for(&self, build: &Build) -> Subject {
-        let kind = match &build.built_for {
-            BuiltFor::Cuda(cuda) => format!(" (CUDA {cuda})"),
-            BuiltFor::Cpu | BuiltFor::Unknown => String::new(),
-        };
+        let kind = build.cuda().map(|cuda| format!(" (CUDA {cuda})")).unwrap_or_default();
         let pick =
             format!("`cudapin pick {}`, with the same targets, names a build that runs on them all.", build.framework);
         // numba-cuda's version isn't numba's.
@@ -47,7 +44,7 @@ impl<'a> Surroundings<'a> {
             name: format!("{name} {}{kind}", build.package.version),
             at: self.environment.root.display().to_string(),
             may_load_ptx: build.framework.loading.may_load_ptx,
-            is_optional: build.framework.needs.incidental.contains(&build.package.name),
+            is_optional: build.is_incidental(),
             fix: if self.is_image {
                 format!("Use an image with another build. {pick}")
             } else {

@@ -19,7 +19,7 @@ use crate::elf::loader::System;
 use crate::inspect::wheel_library_folders;
 use crate::model::{Arch, Component, Version};
 use crate::process::Process;
-use crate::python::{Build, BuiltFor, Environment, EnvironmentKind};
+use crate::python::{BuiltFor, Environment, EnvironmentKind};
 use crate::toolkit::CudaLibrary;
 
 /// An environment, with the loader and the variables that its Python would start with.
@@ -45,10 +45,6 @@ pub fn wheel_libraries(environment: &Environment) -> Vec<PathBuf> {
         names.filter(|name| name.to_str().and_then(Component::of_library).is_some()).map(move |name| folder.join(name))
     };
     folders.flat_map(libraries_in).collect()
-}
-
-fn cuda_of(build: &Build) -> Option<&Version> {
-    if let BuiltFor::Cuda(cuda) = &build.built_for { Some(cuda) } else { None }
 }
 
 impl<'a> Surroundings<'a> {
@@ -95,7 +91,7 @@ impl<'a> Surroundings<'a> {
         let cuda_of_environment = facts.release();
         let (mut subjects, imports): (Vec<_>, Vec<_>) = cuda_builds
             .iter()
-            .map(|build| self.check_framework(build, cuda_of(build).or(cuda_of_environment.as_ref()), report))
+            .map(|build| self.check_framework(build, build.cuda().or(cuda_of_environment.as_ref()), report))
             .unzip();
         let cpu_builds = builds.iter().filter(|build| build.built_for == BuiltFor::Cpu);
         subjects.extend(cpu_builds.map(|build| self.check_cpu_build(build, report)));

@@ -9,6 +9,7 @@ use ignore::{DirEntry, WalkBuilder};
 use crate::error::{Error, Result};
 use crate::inspect::is_users_program;
 use crate::process::Process;
+use crate::python::has_site_packages_name;
 
 /// Files and folders that are listed before giving up, not counting the skipped ones.
 const MAX_ENTRIES: usize = 1_000_000;
@@ -83,17 +84,13 @@ impl SourceFile {
 pub fn is_source_tree(folder: &Path) -> bool {
     let has = |name: &&str| folder.join(name).is_file();
     let has_build_file = OTHER_BUILD_FILES.iter().any(has) || (MAKEFILES.iter().any(has) && !has(&CMAKE_CACHE));
-    has_build_file && !folder.iter().any(is_site_packages)
-}
-
-fn is_site_packages(name: &OsStr) -> bool {
-    name == "site-packages" || name == "dist-packages"
+    has_build_file && !folder.ancestors().any(has_site_packages_name)
 }
 
 /// A prefix, another CUDA toolkit, or an environment of Python, conda or Node.
 fn holds_installed_software(folder: &DirEntry) -> bool {
     let markers = [crate::prefix::MARKER, "pyvenv.cfg", "conda-meta", "nvvm/libdevice"];
-    is_site_packages(folder.file_name())
+    has_site_packages_name(folder.path())
         || folder.file_name() == "node_modules"
         || markers.iter().any(|marker| folder.path().join(marker).exists())
 }

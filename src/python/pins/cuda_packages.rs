@@ -5,6 +5,7 @@ use itertools::Itertools;
 use super::pin::Pin;
 use crate::catalog::{PINNED_PACKAGES, ReleasePackages, cuda_tag, specifiers_accept};
 use crate::model::{Component, Kind, Numbering, Source, Version, split_wheel_project};
+use crate::python::facts::{first_parts, first_with_its_series};
 use crate::python::requirement::is_wheel_for;
 use crate::python::{Facts, normalised_name};
 
@@ -41,7 +42,7 @@ fn components_of(pin: &Pin) -> Vec<Component> {
 fn series_of(pin: &Pin) -> Option<Version> {
     let parse = |text: String| text.parse::<Version>().ok();
     if let Some(version) = pin.version() {
-        return parse(version.parts().iter().take(2).join("."));
+        return first_parts(&version, 2);
     }
     let is_accepted = |(major, minor): &(u32, u32)| {
         ["0", "999"]
@@ -54,10 +55,6 @@ fn series_of(pin: &Pin) -> Option<Version> {
         (oldest, newest) if oldest.0 == newest.0 => parse(oldest.0.to_string()),
         _ => None,
     }
-}
-
-fn major_of(version: &Version) -> Option<Version> {
-    version.major().to_string().parse().ok()
 }
 
 /// The CUDA series or major that the pins of one ecosystem state, the most telling first.
@@ -75,12 +72,10 @@ pub fn stated_cuda(pins: &[Pin], is_conda: bool) -> Option<Version> {
         .filter_map(|pin| series_of(pin).or_else(|| cuda_tag(&pin.origin).filter(|_| is_conda)));
     let of_major =
         numbered(Numbering::CudaMajor).chain(pins().filter(|pin| PINNED_PACKAGES.majors.contains(&pin.name)));
-    let majors = of_major.filter_map(|pin| major_of(&series_of(pin)?));
+    let majors = of_major.filter_map(|pin| first_parts(&series_of(pin)?, 1));
     let tagged = pins().filter(|pin| !components_of(pin).is_empty());
     let tags = tagged.filter_map(|pin| cuda_tag(if is_conda { &pin.origin } else { &pin.name }));
-    let stated = series.chain(majors).chain(tags).collect_vec();
-    let first = stated.first()?;
-    Some(stated.iter().find(|other| other.major() == first.major() && other.parts().len() > 1).unwrap_or(first).clone())
+    first_with_its_series(series.chain(majors).chain(tags))
 }
 
 /// Whether NVIDIA's wheel of the runtime is held to one series, as in the output of `pip freeze`.

@@ -27,7 +27,7 @@ pub struct Installation {
 }
 
 /// The pins of one framework.
-struct Pinned<'a> {
+struct PinnedFramework<'a> {
     framework: &'static Framework,
     names: &'static FrameworkPins,
     /// The one that gives the version comes first.
@@ -42,8 +42,8 @@ impl Installation {
         let mut this = Self::default();
         let (incidental, others): (Vec<_>, Vec<_>) = Framework::all()
             .iter()
-            .filter_map(|framework| Pinned::find(framework, &pins))
-            .partition(Pinned::is_incidental);
+            .filter_map(|framework| PinnedFramework::find(framework, &pins))
+            .partition(PinnedFramework::is_incidental);
         let has_cuda = of_conda.is_some() || of_wheels.is_some();
         for pinned in if others.is_empty() && has_cuda { incidental } else { others } {
             let (built_for, published) = if pinned.main().is_conda {
@@ -112,7 +112,7 @@ fn most_telling(tags: impl Iterator<Item = BuiltFor>) -> Option<BuiltFor> {
     tags.max_by_key(|tag| if let BuiltFor::Cuda(cuda) = tag { cuda.parts().len() } else { 0 })
 }
 
-impl<'a> Pinned<'a> {
+impl<'a> PinnedFramework<'a> {
     fn find(framework: &'static Framework, all: &'a [Pin]) -> Option<Self> {
         let names = PINNED_PACKAGES.frameworks.get(&framework.name)?;
         let named = |pattern: &'static String| all.iter().filter(move |pin| text::matches(pattern, &pin.name));
