@@ -16,6 +16,8 @@ use crate::error::{Error, Result};
 use crate::util::yaml::Document;
 
 const OTHER_SYSTEMS: [&str; 4] = ["osx", "win", "win64", "not linux"];
+/// Parsing a range recurses once for each parenthesis.
+const MAX_SPEC_BYTES: usize = 256;
 
 #[derive(Deserialize)]
 struct EnvironmentFile {
@@ -97,6 +99,9 @@ pub fn parse_spec(spec: &str) -> Result<Option<Pin>, String> {
 
 fn parse_any_spec(spec: &str) -> Result<Pin, String> {
     let (channel, rest) = spec.rsplit_once("::").unwrap_or(("", spec));
+    if rest.len() > MAX_SPEC_BYTES {
+        return Err(format!("the line for {} is over the limit of {MAX_SPEC_BYTES} bytes", name_in(spec)));
+    }
     let parsed = MatchSpec::from_str(rest, ParseStrictness::Lenient)
         .map_err(|error| format!("`{spec}` isn't a package that conda accepts: {error}"))?;
     // conda's ranges are pip's, apart from alternatives, which are left open.

@@ -89,16 +89,12 @@ impl Installation {
 
 /// One pin for each package that is installed on the platform, with its constraints merged in.
 fn applicable_pins(listing: &Listing, platform: &Platform) -> Vec<Pin> {
-    let mut merged = IndexMap::<(&str, bool), Pin>::new();
+    let mut by_package = IndexMap::<(&str, bool), Vec<&Pin>>::new();
     for pin in listing.pins.iter().filter(|pin| platform.satisfies(&pin.marker)).sorted_by_key(|pin| pin.is_constraint)
     {
-        match merged.get_mut(&(&*pin.name, pin.is_conda)) {
-            Some(earlier) => earlier.merge(pin),
-            None if pin.is_constraint => {}
-            None => drop(merged.insert((&pin.name, pin.is_conda), pin.clone())),
-        }
+        by_package.entry((&pin.name, pin.is_conda)).or_default().push(pin);
     }
-    merged.into_values().collect()
+    by_package.values().filter_map(|pins| Pin::merged(pins)).collect()
 }
 
 /// What a name, version or build string says of its build.

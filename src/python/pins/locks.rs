@@ -16,6 +16,8 @@ use crate::python::normalised_name;
 
 /// The dependency group that uv installs unasked.
 const DEFAULT_GROUP: &str = "dev";
+/// Each dependency is compared with every version of its package. Real locks have a few.
+const MAX_VERSIONS: usize = 100;
 
 type UvSource = BTreeMap<String, toml::Value>;
 
@@ -193,6 +195,9 @@ impl<'a> Graph<'a> {
     /// For each package, the marker under which it's installed.
     fn markers(mut self) -> Result<Vec<MarkerTree>, String> {
         let packages = self.packages;
+        if let Some((name, _)) = self.by_name.iter().find(|(_, versions)| versions.len() > MAX_VERSIONS) {
+            return Err(format!("{name} is over the limit of {MAX_VERSIONS} versions"));
+        }
         // A script's lock has no project.
         if !packages.iter().any(UvPackage::is_member) {
             return packages.iter().map(fork_marker).collect();

@@ -29,6 +29,8 @@ use platform::Platform;
 
 /// A large project's `uv.lock` is about 3 MiB.
 const MAX_BYTES: u64 = 16 << 20;
+/// For the pins of CUDA and frameworks, and for a project's extras. Each pin is judged with each extra on each platform.
+const MAX_LISTED: usize = 1000;
 /// Where uv and pyenv keep a project's version of Python.
 const PYTHON_VERSION_FILE: &str = ".python-version";
 
@@ -115,8 +117,12 @@ impl PinFile<'_> {
     /// As `read`, given the file's text.
     pub fn evaluate(&self, process: &Process, text: &str) -> Result<Pinned> {
         let listing = self.format.parse(self.path, text)?;
-        process.reporter.warn_all(&listing.warnings);
         let shown = process.show(self.path);
+        if listing.pins.len().max(listing.extras.len()) > MAX_LISTED {
+            let message = format!("{shown} is over the limit of {MAX_LISTED} extras, or pins of CUDA and frameworks");
+            return Err(Error::invalid_input(message).hint("Install it, and pass the environment to --for."));
+        }
+        process.reporter.warn_all(&listing.warnings);
         let platforms = Platform::all(self.archs, self.python_of_project(), listing.python.as_ref());
         let install = |platform: Platform| Some((Installation::of(&listing, &platform)?, platform));
         let mut installations = platforms.iter().cloned().filter_map(install).collect_vec();

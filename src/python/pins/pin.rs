@@ -13,7 +13,7 @@ use crate::util::text;
 
 /// Parsing a marker recurses once for each parenthesis, and can take time that doubles with each comparison.
 const MAX_MARKER_BYTES: usize = 32 << 10;
-const MAX_MARKER_DEPTH: i32 = 16;
+const MAX_MARKER_DEPTH: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Pin {
@@ -69,13 +69,15 @@ impl Pin {
         specifiers_accept(&self.versions, &Version::from_str("9999").expect("a version"))
     }
 
-    /// Adds another requirement for the same package.
-    pub fn merge(&mut self, other: &Self) {
-        self.versions = self.versions.iter().chain(other.versions.iter()).cloned().collect();
-        self.extras.extend_from_slice(&other.extras);
-        if self.origin.is_empty() {
-            self.origin.clone_from(&other.origin);
-        }
+    /// One pin for all of these requirements for a package, with constraints last. `None` if there are only constraints.
+    pub fn merged(pins: &[&Self]) -> Option<Self> {
+        let first = pins.first().filter(|pin| !pin.is_constraint)?;
+        Some(Self {
+            versions: pins.iter().flat_map(|pin| pin.versions.iter()).cloned().collect(),
+            extras: pins.iter().flat_map(|pin| &pin.extras).cloned().collect(),
+            origin: pins.iter().map(|pin| &pin.origin).find(|origin| !origin.is_empty()).cloned().unwrap_or_default(),
+            ..Self::clone(first)
+        })
     }
 }
 
@@ -94,15 +96,27 @@ pub fn leading_name(requirement: &str) -> String {
 }
 
 pub fn parse_marker(marker: &str) -> Result<MarkerTree, String> {
-    let depths = marker.chars().scan(0, |depth, character| {
-        *depth += i32::from(character == '(') - i32::from(character == ')');
-        Some(*depth)
-    });
-    if marker.len() > MAX_MARKER_BYTES || depths.max() > Some(MAX_MARKER_DEPTH) {
+    if marker.len() > MAX_MARKER_BYTES || depth_of(marker) > MAX_MARKER_DEPTH {
         let size = text::size(MAX_MARKER_BYTES as u64);
         return Err(format!("a marker is over the limit of {size}, or of {MAX_MARKER_DEPTH} levels"));
     }
     marker
         .parse()
         .map_err(|error: pep508_rs::Pep508Error| format!("`{marker}` isn't a valid marker: {}", error.message))
+}
+
+/// How deeply its parentheses nest. Those inside quotes don't count.
+fn depth_of(marker: &str) -> usize {
+    let (mut quote, mut depth, mut deepest) = (None, 0_usize, 0);
+    for character in marker.chars() {
+        match (quote, character) {
+            (None, '"' | '\'') => quote = Some(character),
+            (Some(opening), _) if character == opening => quote = None,
+            (None, '(') => depth += 1,
+            (None, ')') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
 }

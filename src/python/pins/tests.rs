@@ -214,3 +214,21 @@ fn a_pylock_has_its_markers_on_the_packages() {
         ],
     );
 }
+
+#[test]
+fn a_file_over_a_limit_is_refused() {
+    let nested = format!("torch; os_name == '{}' and {}", ")".repeat(10_000), "(".repeat(10_000));
+    check(
+        "requirements.txt",
+        &[
+            (&nested, "or of 16 levels"),
+            (&format!("torch==2.6.0; os_name != '{}'", "(".repeat(20)), "-> 12.4"),
+            (&"torch==2.6.0\n".repeat(MAX_LISTED), "-> 12.4"),
+            (&"torch==2.6.0\n".repeat(MAX_LISTED + 1), "over the limit of 1000 extras, or pins of CUDA and frameworks"),
+        ],
+    );
+    let conda = format!("dependencies: ['pytorch {}']", "(".repeat(100_000));
+    check("environment.yml", &[(&conda, "the line for pytorch is over the limit of 256 bytes")]);
+    let lock = UV_HEADER.to_owned() + &uv_torch("2.6.0").repeat(101);
+    check("uv.lock", &[(&lock, "torch is over the limit of 100 versions")]);
+}
