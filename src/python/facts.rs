@@ -10,6 +10,9 @@ use crate::catalog::Framework;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Component, Consumer, FrameworkRecord, PythonRecord, Version, VersionRange};
 
+/// A framework requires a few dozen of NVIDIA's wheels at most. This bounds the work for damaged metadata.
+const MAX_REQUIREMENTS: usize = 500;
+
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     /// Only those that use CUDA.
@@ -38,7 +41,8 @@ impl FrameworkFacts {
     pub fn needs(&self, cuda: Option<&Version>) -> BTreeMap<Component, VersionRange> {
         let (table, cuda) = (&self.framework.needs, self.cuda.as_ref().or(cuda));
         let mut needs: BTreeMap<_, _> = table.components(cuda).map(|it| (it, VersionRange::default())).collect();
-        let requirements = self.requirements.iter().filter_map(|line| NvidiaRequirement::parse(line));
+        let requirements =
+            self.requirements.iter().filter_map(|line| NvidiaRequirement::parse(line)).take(MAX_REQUIREMENTS);
         for requirement in requirements.filter(|it| cuda.is_some_and(|cuda| it.is_for(cuda.major()))) {
             if !requirement.is_optional || needs.contains_key(&requirement.component) {
                 needs.entry(requirement.component).or_default().intersect(&requirement.versions);

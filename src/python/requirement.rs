@@ -7,6 +7,8 @@ use crate::model::{Component, Kind, Source, VersionRange, split_wheel_project};
 
 /// From this CUDA major on, most of NVIDIA's wheels have no suffix such as `-cu12`.
 const FIRST_WITHOUT_SUFFIX: u32 = 13;
+/// Real ranges have up to three. Intersecting them takes quadratic time, so the rest are ignored.
+const MAX_CLAUSES: usize = 8;
 
 pub struct NvidiaRequirement {
     project: String,
@@ -28,7 +30,7 @@ impl NvidiaRequirement {
             Component::selectable().find(|it| it.archive_names(Source::Wheels).iter().any(|it| it.name == wheel))?;
         let is_optional = marker.contains("extra");
         let mut versions = VersionRange::default();
-        for clause in clauses.trim_matches([' ', '(', ')']).split(',') {
+        for clause in clauses.trim_matches([' ', '(', ')']).split(',').take(MAX_CLAUSES) {
             versions.intersect(&range_of(component, clause.trim(), is_optional).unwrap_or_default());
         }
         Some(Self { project, component, versions, is_optional })
