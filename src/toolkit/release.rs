@@ -6,9 +6,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::{CudaLibrary, Layout};
+use crate::disk::{FileSystem, Local};
 use crate::elf;
 use crate::model::{Component, CudaVersion, Numbering, ReleaseVersion, major_of, split_library};
-use crate::util::{child, text};
+use crate::util::child;
 
 const MAX_BYTES: u64 = 4 << 20;
 
@@ -90,7 +91,7 @@ fn major_in_soname(layout: &Layout) -> Option<u32> {
 
 /// From `version.json`, or from the `version.txt` that toolkits had before 11.1.
 fn stated_version(home: &Path) -> Option<ReleaseVersion> {
-    let read = |name| text::read(&home.join(name), MAX_BYTES).ok();
+    let read = |name| Local.text(&home.join(name), MAX_BYTES);
     let in_json = || {
         let json: serde_json::Value = serde_json::from_str(&read("version.json")?).ok()?;
         json["cuda"]["version"].as_str()?.parse().ok()
@@ -100,7 +101,7 @@ fn stated_version(home: &Path) -> Option<ReleaseVersion> {
 
 /// The release whose runtime headers are in `folder`.
 pub fn release_in_headers(folder: &Path) -> Option<CudaVersion> {
-    let header = text::read(&folder.join("cuda_runtime_api.h"), MAX_BYTES).ok()?;
+    let header = Local.text(&folder.join("cuda_runtime_api.h"), MAX_BYTES)?;
     let number = header.lines().find_map(|line| line.strip_prefix("#define CUDART_VERSION")?.trim().parse().ok());
     CudaVersion::from_api(number?)
 }

@@ -19,6 +19,7 @@ use pep440_rs::VersionSpecifiers;
 
 use super::{Facts, FrameworkFacts};
 use crate::catalog::Framework;
+use crate::disk::{FileSystem, Local};
 use crate::error::{Error, Result};
 use crate::model::{Arch, PythonVersion};
 use crate::process::Process;
@@ -158,7 +159,7 @@ impl PinFile<'_> {
 
     /// The active interpreter isn't asked, because the lock must come out the same on every machine.
     fn python_of_project(&self) -> Option<PythonVersion> {
-        let contents = text::read(&self.path.with_file_name(PYTHON_VERSION_FILE), MAX_BYTES).ok()?;
+        let contents = Local.text(&self.path.with_file_name(PYTHON_VERSION_FILE), MAX_BYTES)?;
         contents.lines().find_map(|line| line.parse().ok())
     }
 }
