@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -61,6 +62,13 @@ pub fn read_lock(text: &str, findings: &mut Findings) -> io::Result<()> {
 pub fn read_manifest(text: &str, findings: &mut Findings) -> io::Result<()> {
     let manifest: Manifest = parse(text)?;
     let enabled = manifest.enabled_by_default();
+    let enabled_crates: BTreeSet<&str> =
+        enabled.iter().filter_map(|entry| entry.trim_start_matches("dep:").split('/').next()).collect();
+    let features_of_crates = manifest.features.values().flatten().unique().filter_map(|entry| {
+        let (owner, feature) = entry.split_once('/')?;
+        Some((owner.trim_end_matches('?'), (feature, enabled.contains(entry.as_str()))))
+    });
+    let features_by_crate = features_of_crates.into_group_map();
     let mut add = |name: &str, is_certain: bool| {
         findings.add_crate(name, &format!("crate {name}"), if is_certain { Reach::Always } else { Reach::Sometimes });
     };
@@ -73,16 +81,11 @@ pub fn read_manifest(text: &str, findings: &mut Findings) -> io::Result<()> {
             }
             Dependency::Version(_) => (key, &[][..], false),
         };
-        let is_used =
-            !optional || enabled.iter().any(|it| it.trim_start_matches("dep:").split('/').next() == Some(key));
+        let is_used = !optional || enabled_crates.contains(key.as_str());
         add(name, is_used);
         features.iter().for_each(|feature| add(&format!("{name}/{feature}"), is_used));
-        for entry in manifest.features.values().flatten() {
-            if let Some((owner, feature)) = entry.split_once('/')
-                && owner.trim_end_matches('?') == key
-            {
-                add(&format!("{name}/{feature}"), is_used && enabled.contains(entry.as_str()));
-            }
+        for (feature, is_enabled) in features_by_crate.get(key.as_str()).into_iter().flatten() {
+            add(&format!("{name}/{feature}"), is_used && *is_enabled);
         }
     }
     Ok(())

@@ -7,9 +7,10 @@ use regex::Regex;
 use super::condition::Reach;
 use super::findings::Findings;
 
-/// Cargo's `rustc-link-lib=dylib=NAME`, setuptools' `libraries=[NAMES]`, and Meson's `modules: [NAMES]`.
+/// Cargo's `rustc-link-lib=dylib=NAME`, setuptools' `libraries=[NAMES]`, and Meson's `modules: [NAMES]`. The closing
+/// bracket isn't required, because each search for a missing one would read to the end of the file.
 static LIBRARY_LISTS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"rustc-link-lib=(?:[\w:+,-]+=)?([\w-]+)|\b(?:libraries\s*=|modules\s*:)\s*\[([^\]]*)\]")
+    Regex::new(r"rustc-link-lib=(?:[\w:+,-]+=)?([\w-]+)|\b(?:libraries\s*=|modules\s*:)\s*\[([^\]]*)")
         .expect("a valid pattern")
 });
 
