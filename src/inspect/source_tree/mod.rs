@@ -27,8 +27,9 @@ use super::{FileNeed, LibraryUse, Linkage};
 use crate::error::Result;
 use crate::model::Component;
 use crate::process::Process;
+use crate::util::text::size;
 
-/// Larger files are generated data, whose includes are at the top.
+/// Larger source files are generated data, whose includes are at the top. A larger build file is skipped.
 const BYTES_READ_PER_FILE: u64 = 4 << 20;
 
 /// What a tree asks for. Each component is listed once, with the file that shows the need best.
@@ -96,7 +97,11 @@ impl SourceNeeds {
 
 fn read(path: &Path, file: &SourceFile, own_names: &HashSet<&str>) -> io::Result<Findings> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(BYTES_READ_PER_FILE).read_to_end(&mut bytes)?;
+    File::open(path)?.take(BYTES_READ_PER_FILE + 1).read_to_end(&mut bytes)?;
+    let is_build_file = !matches!(file.language, Language::Cuda | Language::C | Language::Rust);
+    if is_build_file && bytes.len() as u64 > BYTES_READ_PER_FILE {
+        return Err(io::Error::other(format!("it's over the limit of {}", size(BYTES_READ_PER_FILE))));
+    }
     let text = String::from_utf8_lossy(&bytes);
     let text = text.trim_start_matches('\u{feff}');
     let mut findings = Findings::default();

@@ -160,3 +160,12 @@ fn only_the_start_of_a_huge_file_is_read() {
     let padding = " ".repeat(BYTES_READ_PER_FILE as usize);
     assert_eq!(needs(&[("a.c", &format!("#include <cufft.h>\n{padding}\n#include <npp.h>"))]), "cufft headers");
 }
+
+#[test]
+fn a_huge_build_file_is_refused() {
+    let huge = tempfile::NamedTempFile::new().unwrap();
+    huge.as_file().set_len(BYTES_READ_PER_FILE + 1).unwrap();
+    let file = SourceFile { path: "Makefile".into(), language: Language::Make };
+    let error = read(huge.path(), &file, &HashSet::new()).err().unwrap();
+    assert_eq!(error.to_string(), "it's over the limit of 4 MiB");
+}
