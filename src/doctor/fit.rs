@@ -6,7 +6,7 @@ use super::{Finding, Inputs, Severity};
 use crate::catalog::Catalog;
 use crate::host::Reading;
 use crate::model::{Capability, Component, CudaVersion, Gpu, Numbering, Target};
-use crate::resolve::{DriverFit, Obstacle, driver_fit, gpu_obstacle};
+use crate::resolve::{DriverFit, driver_fit, gpu_obstacle};
 use crate::toolkit::{CudaLibrary, KnownRelease};
 
 /// Why a release can't run on some of a machine's GPUs.
@@ -19,19 +19,14 @@ pub struct UnsupportedGpus {
 
 pub fn unsupported_gpus(release: KnownRelease, gpus: &[Gpu]) -> Option<UnsupportedGpus> {
     let series = release.oldest_series();
-    // The major version alone shows that a GPU was dropped, but not that one is too new: a later minor may support it.
-    let is_certain = |obstacle: &Obstacle| release.series().is_some() || obstacle.is_dropped_gpu();
     // A GPU that is newer than the release still runs code for its major version: sm_89 runs code for sm_80.
     let supports_major_of = |gpu: &Gpu| {
         let capability = gpu.capability.map(|capability| Capability { minor: 0, ..capability });
         gpu_obstacle(series, &Gpu { name: None, capability }).is_none()
     };
-    let obstacles = gpus
-        .iter()
-        .filter(|gpu| !supports_major_of(gpu))
-        .filter_map(|gpu| gpu_obstacle(series, gpu))
-        .filter(is_certain)
-        .collect_vec();
+    let obstacles = gpus.iter().filter(|gpu| !supports_major_of(gpu)).filter_map(|gpu| gpu_obstacle(series, gpu));
+    // The major version alone shows that a GPU was dropped, but not that one is too new: a later minor may support it.
+    let obstacles = obstacles.filter(|obstacle| release.series().is_some() || obstacle.is_dropped_gpu()).collect_vec();
     Some(UnsupportedGpus { reason: obstacles.first()?.to_string(), affects_all: obstacles.len() == gpus.len() })
 }
 
@@ -128,4 +123,13 @@ fn severity_of_mixing(catalog: &Catalog, a: &CudaLibrary, b: &CudaLibrary) -> Op
 fn is_nvjitlink_too_old(catalog: &Catalog, nvjitlink: &CudaLibrary, library: &CudaLibrary) -> bool {
     nvjitlink.possible_series(catalog).last() < library.possible_series(catalog).first()
         && library.component.with_dependencies(Some(nvjitlink.version.as_release())).contains(&Component::NVJITLINK)
+}
+
+#[test]
+fn a_major_version_rules_out_only_the_gpus_that_it_dropped() {
+    let gpus =
+        [(3, 5), (10, 0)].map(|(major, minor)| Gpu { name: None, capability: Some(Capability { major, minor }) });
+    let affects_all = |release| unsupported_gpus(release, &gpus).map(|unsupported| unsupported.affects_all);
+    assert_eq!(affects_all(KnownRelease::Major(12)), Some(false));
+    assert_eq!(affects_all(KnownRelease::Series(CudaVersion { major: 12, minor: 0 })), Some(true));
 }
