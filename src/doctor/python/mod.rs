@@ -144,6 +144,7 @@ impl<'a> Surroundings<'a> {
             (main, 0) => main.join(", "),
             (main, others) => format!("{} and {others} more of CUDA's components", main.join(", ")),
         };
-        format!("Environment: {} is {kind}{python}, with {cuda}", self.process.show(root))
+        let shown = if self.is_image { root.display().to_string() } else { self.process.show(root) };
+        format!("Environment: {shown} is {kind}{python}, with {cuda}")
     }
 }
