@@ -32,8 +32,9 @@ impl Assessment {
                 .iter()
                 .filter(|target| target.arch == first.arch && target_fit(series, target) != Ok(DriverFit::Native))
                 .collect();
-            let gpus_allow_forward = not_native.iter().flat_map(|target| &target.gpus).all(supports_forward);
-            let may_use_forward = !not_native.is_empty() && request.allows_forward() && gpus_allow_forward;
+            let may_use_forward = request.allows_forward()
+                && !not_native.is_empty()
+                && not_native.iter().flat_map(|target| &target.gpus).all(supports_forward);
             let forward_driver = if may_use_forward { selector.forward_driver(&not_native) } else { None };
             match forward_driver {
                 Some(packages) => selector.packages.extend(packages),
