@@ -159,14 +159,19 @@ fn major_version_hint(request: &Request, all: &[Assessment]) -> Option<String> {
 
 fn other_flag_hints(catalog: &Catalog, request: &Request, targets: &[Target]) -> Vec<String> {
     let mut hints = Vec::new();
-    if let Some(cuda) = newest_fit(catalog, &Request { cuda: None, ..request.clone() }, targets) {
+    if request.cuda.is_some()
+        && let Some(cuda) = newest_fit(catalog, &Request { cuda: None, ..request.clone() }, targets)
+    {
         hints.push(format!("CUDA {cuda} fits: --cuda {}", cuda.series));
     }
-    if let Some(cuda) = newest_fit(catalog, &Request { source: Source::ALL.to_vec(), ..request.clone() }, targets) {
+    if request.source.len() < Source::ALL.len()
+        && let Some(cuda) = newest_fit(catalog, &Request { source: Source::ALL.to_vec(), ..request.clone() }, targets)
+    {
         hints.push(format!("Another source has CUDA {cuda}: --source {}", Source::ALL.iter().join(",")));
     }
     let forward = Request { compat: Some(Compat::Forward), ..request.clone() };
-    if check_forward(&forward, targets).is_ok()
+    if !request.allows_forward()
+        && check_forward(&forward, targets).is_ok()
         && let Some(cuda) = newest_fit(catalog, &forward, targets)
     {
         hints
