@@ -1,7 +1,7 @@
 //! Whether this machine can run a lock's packages, which may have been chosen for other machines.
 
 use super::{DriverFit, driver_fit, gpu_obstacle};
-use crate::catalog::HARDWARE;
+use crate::catalog::{HARDWARE, supports_forward};
 use crate::model::{Arch, Compatibility, Component, CudaVersion, Gpu, Package, ReleaseVersion, Target, Version};
 
 /// Why this machine's architecture, or this glibc, can't load the libraries. `None` if they load.
@@ -32,7 +32,7 @@ pub fn why_cannot_run(
     (driver, driver_cuda): (Option<&Version>, Option<CudaVersion>),
     gpus: &[Gpu],
 ) -> Option<String> {
-    let fit = if has_forward_driver_for(packages, driver) {
+    let fit = if can_use_forward_driver(packages, driver, gpus) {
         Ok(DriverFit::Native)
     } else {
         driver_fit(cuda.series, driver, driver_cuda)
@@ -55,6 +55,11 @@ pub fn has_forward_driver_for(packages: &[Package], driver: Option<&Version>) ->
     let compat = packages.iter().find(|package| package.component == Component::COMPAT);
     let compat_cuda = compat.and_then(|package| HARDWARE.cuda_for_driver(&package.version));
     compat_cuda.zip(driver).is_some_and(|(cuda, driver)| HARDWARE.runs_forward(cuda, driver.major()))
+}
+
+/// Whether the packages' forward-compatibility driver would start on a machine. It refuses GeForce cards and Jetson boards.
+pub fn can_use_forward_driver(packages: &[Package], driver: Option<&Version>, gpus: &[Gpu]) -> bool {
+    has_forward_driver_for(packages, driver) && (gpus.is_empty() || gpus.iter().any(supports_forward))
 }
 
 /// Why the release, or an add-on such as cuDNN, doesn't support the GPU.

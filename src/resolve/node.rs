@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::machine::why_cannot_load_on;
 use super::python::framework_problem;
-use super::{DriverFit, driver_fit, gpu_problem, has_forward_driver_for, why_cannot_run};
+use super::{DriverFit, can_use_forward_driver, driver_fit, gpu_problem, why_cannot_run};
 use crate::model::{Capability, Compatibility, Consumer, Gpu, LockedEnvironment, Package, Target};
 
 pub enum Choice<'a> {
@@ -153,7 +153,7 @@ impl<'a> Candidate<'a> {
             has_same_system: targets()
                 .any(|it| closeness_of(it).is_some() && (&it.driver, &it.glibc) == (&node.driver, &node.glibc)),
             left_out,
-            needs_minor_compatibility: !is_native && !has_forward_driver_for(&packages, driver.0),
+            needs_minor_compatibility: !is_native && !can_use_forward_driver(&packages, driver.0, &node.gpus),
         })
     }
 

@@ -73,9 +73,10 @@ fn judge_working_driver(package_set: &PackageSet, reading: &Reading) -> (Option<
     {
         return (None, format!("the driver suits CUDA {cuda}, but no known GPU can be used here"));
     }
-    let how = match resolve::driver_fit(cuda.series, reading.driver.as_ref(), reading.cuda) {
+    let driver = reading.driver.as_ref();
+    let how = match resolve::driver_fit(cuda.series, driver, reading.cuda) {
         Ok(DriverFit::Native) => "natively",
-        Ok(DriverFit::Minor) if !resolve::has_forward_driver_for(&package_set.packages, reading.driver.as_ref()) => {
+        Ok(DriverFit::Minor) if !resolve::can_use_forward_driver(&package_set.packages, driver, &reading.gpus) => {
             "under minor compatibility, where PTX won't load"
         }
         _ => "with its forward-compatibility driver",

@@ -295,3 +295,16 @@ fn run_takes_the_environment_that_is_for_its_program() {
     world.run(INSTALL_ALL).ok();
     world.run("run -- ./solver").ok().prints("second");
 }
+
+#[test]
+fn a_forward_compatibility_driver_doesnt_count_on_a_geforce() {
+    let forward = "compat: forward, targets: [{driver: 535, gpus: [a100], glibc: 2.28}]";
+    let [server, desktop] = ["NVIDIA L4:89", "NVIDIA GeForce RTX 4090:89"].map(|gpu| [OLD[0], OLD[1], gpu]);
+    let world = locked(&format!("{{{forward}}}"));
+    let fits = |node| run_on(&world, node, "status --json").ok().json()["machine"]["fits"].clone();
+    assert_eq!([fits(server), fits(desktop)], [true, false]);
+
+    let native = "targets: [{driver: 550, gpus: [t4], glibc: 2.28}]";
+    let world = locked(&format!("environments: {{forward: {{{forward}}}, native: {{{native}}}}}"));
+    assert_eq!([chosen(&world, server), chosen(&world, desktop)], ["forward", "native"]);
+}
