@@ -86,9 +86,7 @@ pub fn choose_environment<'a>(environments: &[&'a LockedEnvironment], node: &Tar
         return Choice::Tie(tied.map(|candidate| candidate.locked).collect());
     }
     // The job may be written for the stack that doesn't run here.
-    let is_other_stack =
-        |other: &&LockedEnvironment| other.targets == best.locked.targets && !has_same_contents(other, best.locked);
-    if let Some(other) = environments.iter().copied().find(is_other_stack) {
+    if let Some(other) = other_stack(environments, best.locked) {
         return Choice::Tie(vec![best.locked, other]);
     }
     let mut caveats = best.caveats(node);
@@ -110,6 +108,14 @@ pub fn choose_environment<'a>(environments: &[&'a LockedEnvironment], node: &Tar
         Match::OnlyRuns => "it runs here, and none runs natively",
     };
     Choice::One { environment: best.locked, reason, caveats }
+}
+
+/// The first environment that is for the same machines as `locked`, and holds other things.
+pub fn other_stack<'a>(
+    environments: &[&'a LockedEnvironment],
+    locked: &LockedEnvironment,
+) -> Option<&'a LockedEnvironment> {
+    environments.iter().copied().find(|other| other.targets == locked.targets && !has_same_contents(other, locked))
 }
 
 impl<'a> Candidate<'a> {

@@ -142,7 +142,16 @@ fn choose(locked: &[&LockedEnvironment], node: &Target) -> Result<Chosen> {
         Choice::One { environment, reason, caveats } => {
             let name = name_of(environment);
             let warning = |caveat| format!("The environment {name} has CUDA {}, which {caveat}.", environment.cuda);
-            Ok(Chosen { warnings: caveats.into_iter().map(warning).collect(), name, reason })
+            let mut warnings = caveats.into_iter().map(warning).collect_vec();
+            // Where there is a driver, two such environments are a tie.
+            if let Some(other) = resolve::other_stack(locked, environment) {
+                warnings.push(format!(
+                    "Using the environment {name} because it's first, though {} is for the same machines. {}",
+                    name_of(other),
+                    name_one(&[environment, other])
+                ));
+            }
+            Ok(Chosen { name, reason, warnings })
         }
         Choice::Tie(tied) => Err(tie(&tied, "this machine")),
         Choice::UnknownGpu(gpu, possible) => {

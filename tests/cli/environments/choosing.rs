@@ -115,6 +115,8 @@ fn two_stacks_for_the_same_machines_need_a_name() {
     world.run(INSTALL_ALL).ok();
     run_on(&world, NEW, &format!("run -- {SHOW}")).exits(2).says("plain and deep").says("`-e plain` or `-e deep`");
     run_on(&world, NEW, &format!("run -e deep -- {SHOW}")).ok().prints("deep");
+    world.run(&format!("run -- {SHOW}")).ok().prints("plain").says("though deep is for the same machines");
+    world.run(&format!("run -e plain -- {SHOW}")).ok().never("warning");
     world.run("kernel --python /bin/true").exits(2).says("`-e plain` or `-e deep`");
     assert_eq!(world.run("status --json").json()["nodes"][0]["tied"], json!(["plain", "deep"]));
 }
@@ -293,7 +295,7 @@ fn run_takes_the_environment_that_is_for_its_program() {
         "targets: [{driver: 550, gpus: [a100]}]\nenvironments: {first: , second: {for: [./solver]}}",
     );
     world.run(INSTALL_ALL).ok();
-    world.run("run -- ./solver").ok().prints("second");
+    world.run("run -- ./solver").ok().prints("second").never("warning");
 }
 
 #[test]
