@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::python::check_supplies_agree;
 use super::source_tree::SourceTree;
-use super::{LOCK_FILE, SettingSources};
+use super::{LOCK_FILE, SettingSources, for_flags};
 use crate::catalog::{PRESETS, preset};
 use crate::error::{Error, Result};
 use crate::inspect::{self, FileNeed};
@@ -191,8 +191,7 @@ impl SettingSources<'_> {
 
     pub(super) fn upgrade_command(&self) -> String {
         // Without cudapin.yaml, a path is scanned again only if --for is repeated.
-        let flags = self.overrides.consumers.iter().map(|value| format!(" --for {}", text::shell_word(value)));
-        format!("cudapin lock --upgrade{}", flags.format(""))
+        format!("cudapin lock --upgrade{}", for_flags(&self.overrides.consumers))
     }
 }
 

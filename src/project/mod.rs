@@ -17,7 +17,7 @@ mod targets;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-pub use advice::Advice;
+pub use advice::{Advice, for_flags};
 pub use config::{CONFIG_FILE, Config};
 pub use edit::{ComponentEdit, EditedConfig, ListEdit};
 pub use image::{Copy, ImageSettings, Tag};
@@ -147,6 +147,12 @@ impl Project {
             (ErrorKind::LockMissing, format!("there is no {LOCK_FILE} in {}", self.root.display()))
         };
         Error::new(kind, message).hint(format!("Run `{}` first.", process.advise("lock")))
+    }
+
+    /// The values of `for` in `cudapin.yaml`, read as paths.
+    pub fn configured_consumer_paths(&self, process: &Process) -> impl Iterator<Item = PathBuf> {
+        let values = self.config.iter().flat_map(|config| &config.consumers).flat_map(|list| &list.0);
+        values.map(|value| process.resolve(&self.root, Path::new(value)))
     }
 
     /// Named environments have their prefixes inside this folder.

@@ -21,8 +21,7 @@ impl Project {
             return None;
         }
         // cudapin.yaml may give an absolute path, which stays right when the project moves.
-        let values = self.config.iter().flat_map(|config| &config.consumers).flat_map(|list| &list.0);
-        let mut configured = values.map(|value| process.resolve(&self.root, Path::new(value)));
+        let mut configured = self.configured_consumer_paths(process);
         let recorded = || process.resolve(&self.root, Path::new(consumer.location()));
         Some(configured.find(|path| inspect::name_of(path, &self.root) == consumer.name).unwrap_or_else(recorded))
     }

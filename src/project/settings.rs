@@ -52,11 +52,7 @@ impl Overrides {
     }
 
     pub fn changes_targets(&self) -> bool {
-        self.driver.is_some()
-            || self.glibc.is_some()
-            || self.arch.is_some()
-            || !self.gpu.is_empty()
-            || !self.target.is_empty()
+        self.sets_target_fields() || !self.target.is_empty()
     }
 }
 

@@ -19,6 +19,11 @@ pub(super) struct Machines<T> {
 }
 
 impl Overrides {
+    /// Whether any of `--driver`, `--gpu`, `--glibc` and `--arch` is given.
+    pub fn sets_target_fields(&self) -> bool {
+        TargetField::ALL.iter().any(|field| self.sets(*field))
+    }
+
     fn sets(&self, field: TargetField) -> bool {
         match field {
             TargetField::Driver => self.driver.is_some(),

@@ -1,7 +1,5 @@
 //! Adding or removing components, keeping the rest, and installing the result.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 
 use super::install::{Options, Outcome, Step, install_with_edit};
@@ -10,7 +8,6 @@ use crate::error::{Error, Result};
 use crate::model::{Component, ComponentSpec, ReleaseVersion, Request};
 use crate::process::Process;
 use crate::project::{ComponentEdit, ListEdit, Overrides, Project, SettingSources};
-use crate::reporter::Silent;
 
 pub enum Action {
     Add(Vec<ComponentSpec>),
@@ -59,11 +56,15 @@ fn plan_removal(
     }
     let locked = project.locked_environment()?;
     // The install reads the settings again, and gives their notes and warnings then.
-    let mut process = context.process.clone();
-    process.reporter = Arc::new(Silent);
+    let silent = context.silenced();
     let upgrade = options.mode == LockMode::Upgrade;
-    let sources =
-        SettingSources { process: &process, overrides: &options.overrides, project, locked: locked.as_ref(), upgrade };
+    let sources = SettingSources {
+        process: &silent.process,
+        overrides: &options.overrides,
+        project,
+        locked: locked.as_ref(),
+        upgrade,
+    };
     let (before, _) = sources.request()?;
     let cuda = locked.as_ref().map(|locked| locked.cuda);
     check_rest(&context.process, &before, &components, cuda)?;
@@ -73,7 +74,7 @@ fn plan_removal(
     // With no lock yet, the newest release stands in: it has the most optional components.
     let release = match cuda {
         Some(cuda) => Some(cuda),
-        None => context.catalog_reporting_to(&Silent)?.releases().first().map(|newest| newest.cuda),
+        None => silent.catalog()?.releases().first().map(|newest| newest.cuda),
     };
     let optional = release.into_iter().flat_map(|release| rest.optional_components(release));
     let implied = rest.requested().into_iter().chain(optional).collect_vec();

@@ -25,9 +25,6 @@ struct Chosen {
 impl Context {
     /// The context of the environment that is named, or else of the one for this node.
     pub(super) fn on_this_node(&self) -> Result<Self> {
-        if self.selected.is_some() {
-            return Ok(self.clone());
-        }
         self.on_node_in(&self.whole_project()?, None)
     }
 
@@ -77,8 +74,7 @@ impl Context {
             let locked = project.locked_environment().ok().flatten();
             let consumers = locked.iter().flat_map(|locked| &locked.request.consumers);
             let in_lock = consumers.filter_map(|consumer| project.consumer_path(&self.process, consumer));
-            let values = project.config.iter().flat_map(|config| &config.consumers).flat_map(|list| &list.0);
-            let in_config = values.map(|value| self.process.resolve(&project.root, Path::new(value)));
+            let in_config = project.configured_consumer_paths(&self.process);
             // Any other folder is a source tree, which may hold several environments' programs.
             let in_config = in_config.filter(|path| path.is_file() || Environment::at(path).is_some());
             in_lock.chain(in_config).any(|path| path.canonicalize().is_ok_and(|real| around.contains(&real)))

@@ -1,7 +1,6 @@
 //! Running this cudapin on a cluster's nodes, for `probe --slurm` and `test --slurm`.
 
 use std::ffi::OsString;
-
 use std::time::Duration;
 
 use super::Context;

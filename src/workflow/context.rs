@@ -10,7 +10,7 @@ use crate::model::{Arch, LockedEnvironment};
 use crate::prefix::{Installed, Prefix, State};
 use crate::process::Process;
 use crate::project::{Advice, Project};
-use crate::reporter::Reporter;
+use crate::reporter::{Reporter, Silent};
 use crate::store::Store;
 use crate::util::text;
 use crate::{disk, slurm};
@@ -66,6 +66,13 @@ impl Context {
 
     pub(super) fn reporter(&self) -> &dyn Reporter {
         &*self.process.reporter
+    }
+
+    /// For work whose notes and warnings the user gets from another step.
+    pub(super) fn silenced(&self) -> Self {
+        let mut context = self.clone();
+        context.process.reporter = Arc::new(Silent);
+        context
     }
 
     /// If the project has named environments, it's narrowed to the one that was selected or named.
@@ -172,10 +179,6 @@ impl Context {
 
     /// The catalog that was given. Otherwise the built-in one, merged with the last `catalog update`.
     pub(super) fn catalog(&self) -> Result<Catalog> {
-        self.catalog_reporting_to(self.reporter())
-    }
-
-    pub(super) fn catalog_reporting_to(&self, reporter: &dyn Reporter) -> Result<Catalog> {
         if let Some(path) = &self.given.catalog {
             return Catalog::read(path);
         }
@@ -183,7 +186,8 @@ impl Context {
         Ok(match updated.map(|path| Catalog::read(&path)) {
             Some(Ok(updated)) => updated.merged_with(Catalog::built_in()),
             Some(Err(error)) => {
-                reporter.warn(format_args!("{error}. The built-in catalog is used until `cudapin catalog update`."));
+                self.reporter()
+                    .warn(format_args!("{error}. The built-in catalog is used until `cudapin catalog update`."));
                 Catalog::built_in()
             }
             None => Catalog::built_in(),

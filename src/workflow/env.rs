@@ -1,7 +1,6 @@
 //! The prefix's environment, in the format of a shell or another tool.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::Serialize;
@@ -13,7 +12,6 @@ use crate::activate::{self, Binding, CHOOSER_SUBCOMMAND, Chooser, ShellEnvironme
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Arch, CudaVersion, EnvironmentName, named_enum};
 use crate::project::Project;
-use crate::reporter::Silent;
 use crate::toolkit::KnownRelease;
 
 named_enum!(Format, "format", {
@@ -86,9 +84,7 @@ pub fn choose_for_script(context: &Context, loaded: Option<(Format, EnvironmentN
         return Ok(Outcome::Text(context.on_this_node()?.environment_name().iter().join("")));
     };
     // If the choice stands, `env` has just given its warnings.
-    let mut quiet = context.clone();
-    quiet.process.reporter = Arc::new(Silent);
-    if quiet.on_this_node()?.environment_name() == Some(loaded) {
+    if context.silenced().on_this_node()?.environment_name() == Some(loaded) {
         return Ok(Outcome::Text(String::new()));
     }
     render(&context.on_this_node()?, format, None)

@@ -7,7 +7,6 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::LockedEnvironment;
 use crate::prefix::Installed;
 use crate::project::{LOCK_FILE, Project, SavedLock};
-use crate::reporter::Silent;
 use crate::resolve::soundness;
 use crate::util::text;
 
@@ -30,7 +29,7 @@ impl CheckedLock {
             builds_on_base || saved.file.image.is_some() || config_names_base || context.process.is_in_apptainer();
         // A catalog that can't be read is reported by the commands that need one.
         let catalog = OnceCell::new();
-        let catalog = || catalog.get_or_init(|| context.catalog_reporting_to(&Silent).unwrap_or_default());
+        let catalog = || catalog.get_or_init(|| context.silenced().catalog().unwrap_or_default());
         let locked = &saved.file.environment;
         let problems =
             soundness::Check { locked, definitions: saved.definitions, has_base, catalog: &catalog }.problems();

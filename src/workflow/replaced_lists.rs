@@ -6,7 +6,7 @@ use crate::catalog::card_named_in;
 use crate::inspect;
 use crate::model::{Component, ComponentSpec, Gpu, LockedEnvironment, Request, Target};
 use crate::process::Process;
-use crate::project::{Overrides, PROJECT_TREE, Project};
+use crate::project::{Overrides, PROJECT_TREE, Project, for_flags};
 use crate::util::text;
 
 /// A warning for each flag that drops something from the lock's list, with the flag that would keep it.
@@ -58,9 +58,9 @@ pub fn warnings(
         let advice = project.advice(process, Some(old));
         let values = dropped.iter().map(|name| advice.as_typed(name)).chain(flags.consumers.clone());
         warnings.push(format!(
-            "This drops what {} needs, because --for replaces the list. To add to it: {}",
+            "This drops what {} needs, because --for replaces the list. To add to it:{}",
             dropped.iter().join(" or "),
-            values.map(|value| format!("--for {}", text::shell_word(&value))).join(" ")
+            for_flags(values)
         ));
     }
     warnings

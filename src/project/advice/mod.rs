@@ -116,15 +116,13 @@ impl Advice {
             return format!("Set `for: [{values}]` in {} and run `{command}`", self.config_place);
         }
         let values = others.map(|other| self.as_typed(&other.value)).chain([self.path_as_typed(program)]);
-        let flags = values.map(|value| format!(" --for {}", text::shell_word(&value))).join("");
-        format!("Run `{command}{flags}`")
+        format!("Run `{command}{}`", for_flags(values))
     }
 
     /// How to lock again for what the paths under `for` hold now.
     pub fn read_consumers_again(&self) -> String {
         let values = self.consumers.iter().filter(|_| !self.has_config).map(|it| self.as_typed(&it.value));
-        let flags = values.map(|value| format!(" --for {}", text::shell_word(&value))).join("");
-        format!("Run `{}{flags}`", self.process.advise("install"))
+        format!("Run `{}{}`", self.process.advise("install"), for_flags(values))
     }
 
     /// A value of `for`, as `--for` takes it in the working folder.
@@ -150,6 +148,11 @@ impl Advice {
         let shown = if path == self.process.cwd { ".".to_owned() } else { self.process.show(path) };
         if preset(&shown).is_some() { format!("./{shown}") } else { shown }
     }
+}
+
+/// A `--for` for each value, each with a space before it.
+pub fn for_flags(values: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    values.into_iter().map(|value| format!(" --for {}", text::shell_word(value.as_ref()))).join("")
 }
 
 /// Quotes a value unless it's safe inside YAML's brackets.

@@ -123,9 +123,8 @@ fn target_settings(environments: &[(EnvironmentName, Group)]) -> Vec<(Environmen
 fn settings(sources: &SettingSources<'_>) -> Result<Settings> {
     let without_targets = request_settings(sources)?;
     let readings = sources.stated_readings()?;
-    let Overrides { driver, gpu, glibc, arch, target, .. } = sources.overrides;
-    let flags_change_targets = driver.is_some() || !gpu.is_empty() || glibc.is_some() || arch.is_some();
-    let targets = if target.is_empty() || flags_change_targets {
+    let target = &sources.overrides.target;
+    let targets = if target.is_empty() || sources.overrides.sets_target_fields() {
         readings.into_iter().map(TargetEntry::Inline).collect()
     } else {
         target.iter().map(|path| TargetEntry::File(from_project(sources, path))).collect()

@@ -1,15 +1,11 @@
 //! What locking again keeps from the old lock, besides its release.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::model::{Definitions, Kind, LockedEnvironment, Package, Request, Target, format_1};
-use crate::process::Process;
 use crate::project::{Overrides, Project, SavedLock, SettingSources};
-use crate::reporter::Silent;
 use crate::resolve::{self, Resolution};
 use crate::workflow::Context;
 
@@ -29,8 +25,7 @@ pub(super) fn lock_under_another_name(
         .hint("Run `cudapin lock` once, with no -e."));
     }
     // The settings are read again, and give their notes then.
-    let mut process: Process = context.process.clone();
-    process.reporter = Arc::new(Silent);
+    let process = context.silenced().process;
     let has_lost_name =
         |saved: &&SavedLock| saved.file.environment.name.as_ref().is_none_or(|name| !names.contains(name));
     for mut saved in lock.entries.iter().filter(has_lost_name).cloned() {

@@ -48,16 +48,12 @@ impl SplitOffer<'_> {
             return format!("put them in separate `environments` in {CONFIG_FILE}");
         }
         let process = &self.context.process;
-        let Overrides { target, driver, gpu, glibc, arch, .. } = self.overrides;
         // `init` doesn't look for a project above the working folder.
         let root = self.project.is_found_above.then_some(("--project", &self.project.root));
-        let paths = root.into_iter().chain(target.iter().map(|file| ("--target", file)));
+        let paths = root.into_iter().chain(self.overrides.target.iter().map(|file| ("--target", file)));
         let flags = paths.map(|(flag, path)| format!(" {flag} {}", text::shell_word(&path.to_string_lossy()))).join("");
-        let has_other_flags = driver.is_some()
-            || !gpu.is_empty()
-            || glibc.is_some()
-            || arch.is_some()
-            || (self.overrides.changes_request() && self.project.config.is_none());
+        let has_other_flags =
+            self.overrides.sets_target_fields() || (self.overrides.changes_request() && self.project.config.is_none());
         let rest = if has_other_flags { " with the other flags that you gave" } else { "" };
         format!("run `{}`{rest}, then `{}`", process.advise(&format!("init --split{flags}")), process.advise("install"))
     }
