@@ -191,7 +191,7 @@ impl SettingSources<'_> {
 
     pub(super) fn upgrade_command(&self) -> String {
         // Without cudapin.yaml, a path is scanned again only if --for is repeated.
-        format!("cudapin lock --upgrade{}", for_flags(&self.overrides.consumers))
+        self.process.advise("lock --upgrade") + &for_flags(&self.overrides.consumers)
     }
 }
 

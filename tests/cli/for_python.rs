@@ -185,6 +185,7 @@ fn a_lock_from_0_1_0_is_kept_until_an_upgrade() {
     let (old, world) = (world.read("cudapin.lock"), with_torch(world));
     assert!(old.contains("version: 1"));
     world.run("lock --for .venv").ok().says("Run `cudapin lock --upgrade --for .venv`");
+    world.run("lock --project .").ok().says("Run `cudapin lock --upgrade --project .`");
     assert_eq!(world.read("cudapin.lock"), old);
     world.run("lock --upgrade --for .venv").ok().prints("CUDA 12.4.1").prints("Nothing to install");
 

@@ -119,6 +119,11 @@ impl Advice {
         format!("Run `{command}{}`", for_flags(values))
     }
 
+    /// How to choose the release and packages again.
+    pub fn upgrade(&self) -> String {
+        format!("Run `{}`", self.process.advise("lock --upgrade"))
+    }
+
     /// How to lock again for what the paths under `for` hold now.
     pub fn read_consumers_again(&self) -> String {
         let values = self.consumers.iter().filter(|_| !self.has_config).map(|it| self.as_typed(&it.value));

@@ -61,9 +61,7 @@ fn warnings(locked: &LockedEnvironment, advice: &Advice) -> Vec<String> {
     let header_clash = resolve::header_clash(*cuda, targets, packages);
     warnings.extend(header_clash.map(|problem| format!("{problem}. {}.", advice.add_gcc())));
     for problem in resolve::soundness::newly_known_problems(locked) {
-        warnings.push(format!(
-            "The lock predates a limit that cudapin now knows: {problem}. Run `cudapin lock --upgrade`."
-        ));
+        warnings.push(format!("The lock predates a limit that cudapin now knows: {problem}. {}.", advice.upgrade()));
     }
     if let Some(glibc) = locked.glibc_beyond_targets() {
         warnings.push(format!(
