@@ -64,10 +64,15 @@ impl Project {
 /// A sentence that says how an environment differs from the lock's record of it, if it does.
 pub fn describe_python_change(locked: &Consumer, now: &PythonRecord) -> Option<String> {
     let changes = now.changes_from(locked.python.as_ref().filter(|python| python.path.is_some())?);
-    let (first, rest) = changes.split_first()?;
-    let others =
-        if rest.is_empty() { String::new() } else { format!(", and {}", text::count(rest.len(), "other change")) };
-    Some(format!("{} has changed since {LOCK_FILE} was written: {first}{others}.", locked.location()))
+    Some(format!("{} has changed since {LOCK_FILE} was written: {}.", locked.location(), summarize_changes(&changes)?))
+}
+
+/// The first change, and how many others there are. One new framework brings a dozen libraries.
+pub(super) fn summarize_changes(changes: &[String]) -> Option<String> {
+    Some(match changes.split_first()? {
+        (only, []) => only.clone(),
+        (first, rest) => format!("{first}, and {}", text::count(rest.len(), "other change")),
+    })
 }
 
 /// So that the lock can warn of a target that a framework isn't built for.

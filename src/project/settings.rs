@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
+use super::python::summarize_changes;
 use super::targets::Machines;
 use super::{ComponentEdit, Project, component_version, consumers};
 use crate::catalog::{DriverSpec, GpuSpec};
@@ -104,7 +105,7 @@ impl LockInput {
         let of_python = new.consumers.iter().filter_map(|consumer| {
             let before = old.consumers.iter().find(|it| it.name == consumer.name)?.python.clone().unwrap_or_default();
             let changes = consumer.python.clone().unwrap_or_default().changes_from(&before);
-            (!changes.is_empty()).then(|| format!("in {}, {}", consumer.location(), changes.join(", ")))
+            Some(format!("in {}, {}", consumer.location(), summarize_changes(&changes)?))
         });
         pairs
             .into_iter()

@@ -193,7 +193,9 @@ fn a_lock_from_0_1_0_is_kept_until_an_upgrade() {
     world.write("requirements.txt", "cupy-cuda12x");
     for flags in ["--for .venv --with nvcc", "--with nvcc", "--for .venv --for requirements.txt"] {
         world.write("cudapin.lock", &old);
-        world.run(&format!("lock {flags}")).ok().prints("CUDA 12.4.1").never("doesn't record");
+        let ran = world.run(&format!("lock {flags}"));
+        ran.ok().prints("CUDA 12.4.1").never("doesn't record");
+        ran.says("in ./.venv, torch 2.6.0 for CUDA 12.4 is new, and 11 other changes\n");
         world.run(&format!("lock --check {flags}")).ok();
     }
 }
