@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::catalog::card_named_in;
 use crate::inspect;
-use crate::model::{Component, ComponentSpec, Gpu, LockedEnvironment, Request, Target};
+use crate::model::{Component, ComponentSpec, Consumer, Gpu, LockedEnvironment, Request, Target};
 use crate::process::Process;
 use crate::project::{Overrides, PROJECT_TREE, Project, for_flags};
 use crate::util::text;
@@ -51,12 +51,12 @@ pub fn warnings(
     // The project's folder has one name as a folder of programs, and another as a source tree.
     let own_names = [PROJECT_TREE.to_owned(), inspect::name_of(&project.root, &project.root)];
     let is_same = |a: &String, b: &String| a == b || (own_names.contains(a) && own_names.contains(b));
-    let is_kept = |name: &&String| new.consumers.iter().any(|consumer| is_same(&consumer.name, name));
-    let dropped = old.request.consumers.iter().map(|it| &it.name).filter(|name| !is_kept(name)).collect_vec();
+    let is_kept = |old: &Consumer| new.consumers.iter().any(|consumer| is_same(&consumer.name, &old.name));
+    let dropped = old.request.consumers.iter().filter(|it| !is_kept(it)).map(Consumer::location).collect_vec();
     // `--for none` leaves no consumer, and means to drop them all.
     if !flags.consumers.is_empty() && !new.consumers.is_empty() && !dropped.is_empty() {
         let advice = project.advice(process, Some(old));
-        let values = dropped.iter().map(|name| advice.as_typed(name)).chain(flags.consumers.clone());
+        let values = dropped.iter().map(|location| advice.as_typed(location)).chain(flags.consumers.clone());
         warnings.push(format!(
             "This drops what {} needs, because --for replaces the list. To add to it:{}",
             dropped.iter().join(" or "),

@@ -418,3 +418,14 @@ fn the_reason_names_one_of_a_frameworks_limits() {
     let locked = world.run(&format!("lock --json --driver 580 --gpu a100 --for .venv {X86}")).ok().json();
     assert_eq!(locked["reason"].as_str().unwrap().matches("as ./.venv needs").count(), 1, "{locked}");
 }
+
+#[test]
+fn advice_and_init_keep_the_path_to_an_environment_outside_the_project() {
+    let world = with_torch(World::bare());
+    std::fs::rename(world.path(".venv"), world.outside("env")).unwrap();
+    world.run("lock --driver 550 --for ../env").ok();
+    world.run("lock --dry-run --for cudarc").ok().says("To add to it: --for ../env --for cudarc");
+    world.run("init").ok();
+    assert!(world.read("cudapin.yaml").contains("\nfor: [\"../env\"]\n"));
+    world.run("lock --check").ok().never("wasn't found");
+}

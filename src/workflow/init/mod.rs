@@ -140,7 +140,7 @@ fn request_settings(sources: &SettingSources<'_>) -> Result<Settings> {
         if is_path { from_project(sources, Path::new(text)) } else { text.clone() }
     };
     let consumers = match &sources.overrides.consumers[..] {
-        [] => request.consumers.iter().map(|consumer| consumer.name.clone()).collect(),
+        [] => request.consumers.iter().map(|consumer| consumer.location().to_owned()).collect(),
         given => given.iter().map(preset_or_path).collect(),
     };
     Ok(Settings { request, consumers, targets: Vec::new() })
