@@ -70,6 +70,10 @@ fn targets(context: &Context, overrides: &Overrides) -> Result<Vec<Target>> {
         let locked = project.locked_environment()?;
         let settings = SettingSources { process, overrides, project, locked: locked.as_ref(), upgrade: false };
         targets.extend(settings.target_list()?);
+        // The flag replaces the targets of every environment, and may name a pipe, which can be read only once.
+        if !overrides.target.is_empty() {
+            break;
+        }
     }
     Ok(targets.into_iter().unique().collect())
 }

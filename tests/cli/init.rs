@@ -1,4 +1,4 @@
-use crate::support::{Run, World};
+use crate::support::{BINARY, Run, World};
 
 #[test]
 fn the_file_locks_as_the_flags_do() {
@@ -34,4 +34,14 @@ fn an_awkward_prefix_stays_text() {
     world.command("init --driver 550 --prefix").arg(prefix).ran().ok();
     world.run("install --no-test").ok();
     assert!(world.path(prefix).join("lib/libcudart.so").exists());
+}
+
+#[test]
+fn a_target_from_standard_input_is_written_out() {
+    for command in ["/bin/cat node.txt | $0 init --target -", "$0 init --target /dev/stdin < node.txt"] {
+        let world = World::bare();
+        world.write("node.txt", "name, driver_version\nTesla V100-PCIE-16GB, 535.183.01");
+        world.program("/bin/sh").args(["-c", command, BINARY]).ran().ok();
+        assert_eq!(world.run("lock --json").ok().json()["targets"][0]["driver"], "535.183.01", "{command}");
+    }
 }

@@ -89,3 +89,12 @@ fn a_driver_that_cant_drive_its_gpu_gets_a_warning() {
     let ran = World::bare().run("pick torch --driver 535 --gpu b200 --python 3.12 --glibc 2.28 --arch x86_64");
     ran.ok().says("came out after driver 535");
 }
+
+#[test]
+fn a_piped_target_serves_every_environment() {
+    let world = World::bare();
+    world.write("cudapin.yaml", "environments: {one: , two: }");
+    let script =
+        "echo '{driver: 580, gpus: [p100], glibc: 2.28, arch: x86_64}' | $0 pick torch --python 3.12 --target -";
+    assert_eq!(world.program("/bin/sh").args(["-c", script, BINARY]).ran().ok().stdout, "torch==2.7.1\n");
+}

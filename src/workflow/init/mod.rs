@@ -124,7 +124,9 @@ fn settings(sources: &SettingSources<'_>) -> Result<Settings> {
     let without_targets = request_settings(sources)?;
     let readings = sources.stated_readings()?;
     let target = &sources.overrides.target;
-    let targets = if target.is_empty() || sources.overrides.sets_target_fields() {
+    // Standard input or a pipe won't be there when `cudapin.yaml` is read.
+    let is_saved = |path: &PathBuf| sources.process.absolute(path).is_file() && !path.starts_with("/dev");
+    let targets = if target.is_empty() || !target.iter().all(is_saved) || sources.overrides.sets_target_fields() {
         readings.into_iter().map(TargetEntry::Inline).collect()
     } else {
         target.iter().map(|path| TargetEntry::File(from_project(sources, path))).collect()
