@@ -9,12 +9,13 @@ use itertools::Itertools;
 
 use template::{Settings, TargetEntry, Template};
 
-use super::Context;
+use super::pending_lock::PendingLock;
+use super::{Context, LockMode};
 use crate::catalog::preset;
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{EnvironmentName, LockedEnvironment, Target};
-use crate::project::{CONFIG_FILE, Config, Overrides, Project, SettingSources, without_assumptions};
+use crate::project::{CONFIG_FILE, Config, LOCK_FILE, Overrides, Project, SettingSources, without_assumptions};
 use crate::resolve::{self, Group};
 
 pub struct Options {
@@ -75,6 +76,7 @@ pub fn init(context: &Context, options: &Options) -> Result<Outcome> {
     }
     fs_err::create_dir_all(&project.root)?;
     disk::replace(&file, template.render())?;
+    apply_kept_releases(context, &project.root, &mut environments)?;
     Ok(Outcome { file, environments })
 }
 
@@ -95,9 +97,10 @@ fn split_existing(context: &Context, project: Project, options: &Options) -> Res
     }
     let locked = project.locked_environment()?;
     let sources = SettingSources { process, overrides, project: &project, locked: locked.as_ref(), upgrade: false };
-    let environments = split(context, &sources)?;
+    let mut environments = split(context, &sources)?;
     let section = template::environments_section(&target_settings(&environments));
     disk::replace(&file, project.add_environments_to_config(process, &section)?.new)?;
+    apply_kept_releases(context, &project.root, &mut environments)?;
     Ok(Outcome { file, environments })
 }
 
@@ -109,6 +112,31 @@ fn split(context: &Context, sources: &SettingSources<'_>) -> Result<Vec<(Environ
     }
     let groups = resolve::split(&context.catalog()?, &input.request, &input.targets)?;
     Ok(names::name_groups(&groups).into_iter().zip(groups).collect())
+}
+
+/// Locking keeps an existing lock's release for as long as it fits, so `install` may not take a group's newest.
+fn apply_kept_releases(context: &Context, root: &Path, environments: &mut [(EnvironmentName, Group)]) -> Result<()> {
+    if environments.is_empty() || !root.join(LOCK_FILE).exists() {
+        return Ok(());
+    }
+    let whole = Project::new(root.to_owned(), Some(Config::read(&root.join(CONFIG_FILE))?));
+    for (name, group) in environments {
+        let project = whole.environment(name);
+        let silent = context.silenced().with_project(project.clone());
+        // `install` reports any error.
+        let Ok(pending) = PendingLock::update(&silent, &project, &Overrides::default(), LockMode::AsNeeded) else {
+            continue;
+        };
+        let LockedEnvironment { cuda, compatibility, .. } = *pending.environment();
+        if cuda != group.cuda {
+            let upgrade = context.process.advise("install --upgrade");
+            context
+                .reporter()
+                .note(format_args!("{name} keeps the lock's CUDA {cuda}. `{upgrade}` takes {}.", group.cuda));
+            (group.cuda, group.compatibility) = (cuda, compatibility);
+        }
+    }
+    Ok(())
 }
 
 /// The targets are written out, because one file may hold those of several environments.

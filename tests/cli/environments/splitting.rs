@@ -96,3 +96,19 @@ fn it_doesnt_merge_environments_that_only_the_lock_describes() {
     world.run("init").ok();
     world.run("lock --check").ok();
 }
+
+#[test]
+fn it_shows_the_release_that_an_existing_lock_keeps() {
+    for has_config in [false, true] {
+        let world = World::bare();
+        world.run("lock --driver 550 --gpu a100 --glibc 2.28 --arch x86_64 --cuda 12.2").ok();
+        world.run("lock --cuda 12").ok();
+        if has_config {
+            world.run("init").ok();
+        }
+        world.run("init --split").ok().prints("12.2.2, native").says("`cudapin install --upgrade` takes 12.4.1");
+        assert_eq!(releases(&world), ["a100 12.2"]);
+        world.run("lock --upgrade").ok();
+        assert_eq!(releases(&world), ["a100 12.4"]);
+    }
+}
