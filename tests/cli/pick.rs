@@ -98,3 +98,12 @@ fn a_piped_target_serves_every_environment() {
         "echo '{driver: 580, gpus: [p100], glibc: 2.28, arch: x86_64}' | $0 pick torch --python 3.12 --target -";
     assert_eq!(world.program("/bin/sh").args(["-c", script, BINARY]).ran().ok().stdout, "torch==2.7.1\n");
 }
+
+#[test]
+fn minor_compatibility_isnt_promised_to_work_for_a_framework_that_may_load_ptx() {
+    let world = World::bare();
+    let pick =
+        |name| world.run(&format!("pick {name} --driver 550 --gpu a100 --glibc 2.28 --arch x86_64 --python 3.12"));
+    pick("numba").ok().says("any that it gives the driver as PTX won't load").never("kernels work");
+    pick("cupy").ok().says("its own kernels work");
+}

@@ -141,9 +141,13 @@ impl Query<'_> {
     fn notes(&self, Choice { build, requirements, .. }: &Choice) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(target) = self.minor_targets(build).min_by_key(|target| target.cuda) {
+            let consequence = if build.framework.loading.may_load_ptx {
+                "it compiles kernels as it runs, and any that it gives the driver as PTX won't load"
+            } else {
+                "its own kernels work, but other code that is only PTX won't load"
+            };
             notes.push(format!(
-                "Its CUDA libraries are newer than {}, so it runs under minor compatibility: its own kernels work, \
-                 but an extension that holds only PTX won't load.",
+                "Its CUDA libraries are newer than {}, so it runs under minor compatibility: {consequence}.",
                 target.driver_name()
             ));
         }
