@@ -1,6 +1,6 @@
 //! Finding the lock's Python environments on this machine, for the commands that start programs with their libraries.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
@@ -9,8 +9,10 @@ use crate::activate::ShellEnvironment;
 use crate::catalog::cuda_agrees;
 use crate::doctor;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Consumer, Kind, LockedEnvironment, PackageSet, PythonRecord};
+use crate::host::HostSystem;
+use crate::model::{Arch, Consumer, Kind, LockedEnvironment, PackageSet, PythonRecord, Version};
 use crate::prefix::{Prefix, State};
+use crate::process::Process;
 use crate::project::{Project, describe_python_change};
 use crate::python::{CudaFolders, Environment, SavedSurveys, Survey};
 
@@ -138,6 +140,21 @@ impl<'a> PythonEnvironments<'a> {
         self.found.iter().filter_map(warning).collect()
     }
 
+    /// About the environments whose Python won't start on a target. The lock can't tell, since each clone has its own Python.
+    pub fn glibc_warnings(&self) -> Vec<String> {
+        let oldest = self.locked.targets_for(Arch::HOST).map(|target| &target.glibc).min();
+        let warning = |survey: &Survey| {
+            let (oldest, needs) = (oldest?, glibc_of_python(&survey.root)?);
+            (needs > *oldest).then(|| {
+                format!(
+                    "The Python of {} needs glibc {needs}, and a target has {oldest}. Make the environment with another Python, such as uv's or conda's.",
+                    self.context.process.show(&survey.root)
+                )
+            })
+        };
+        self.surveys().filter_map(warning).collect()
+    }
+
     /// The folders of them all, in the lock's order.
     pub fn folders(&self, package_set: &PackageSet) -> CudaFolders {
         // conda's own builds search its `lib` by themselves. Other programs, and the prefix's add-ons, don't.
@@ -161,6 +178,16 @@ impl<'a> PythonEnvironments<'a> {
     fn surveys(&self) -> impl Iterator<Item = &Survey> + Clone {
         self.found.iter().filter_map(|(_, _, survey)| survey.as_ref())
     }
+}
+
+/// The newest glibc that an environment's interpreter and its libraries need. Each machine has its own copy of the system's
+/// files, so those don't count.
+fn glibc_of_python(root: &Path) -> Option<Version> {
+    let is_systems = |path: PathBuf| ["/usr", "/bin", "/lib", "/lib64"].iter().any(|folder| path.starts_with(folder));
+    let system = HostSystem::new(&Process::default());
+    let loader = system.load(&Environment::at(root)?.interpreter()?)?;
+    let own = loader.loaded().filter(|found| !found.path.canonicalize().is_ok_and(is_systems));
+    own.filter_map(|found| found.needs.glibc.clone()).max()
 }
 
 fn has_any_of(survey: &Survey, pins: &PythonRecord) -> bool {

@@ -429,3 +429,19 @@ fn advice_and_init_keep_the_path_to_an_environment_outside_the_project() {
     assert!(world.read("cudapin.yaml").contains("\nfor: [\"../env\"]\n"));
     world.run("lock --check").ok().never("wasn't found");
 }
+
+#[test]
+fn a_python_that_needs_a_newer_glibc_than_a_target_gets_a_warning() {
+    let world = with_torch(World::new());
+    // glibc 2.26 added this function.
+    let source =
+        "void *reallocarray(void *, unsigned long, unsigned long); int main(void) { return !reallocarray(0, 1, 1); }";
+    world.compile(".venv/bin/python", source, "");
+    let install = |glibc| world.run(&format!("install --no-test --driver 550 --for .venv --glibc {glibc}"));
+    install("2.25").ok().says("The Python of .venv needs glibc").says("a target has 2.25");
+    install("2.39").ok().never("The Python of");
+
+    std::fs::remove_file(world.path(".venv/bin/python")).unwrap();
+    std::os::unix::fs::symlink("/bin/sh", world.path(".venv/bin/python")).unwrap();
+    install("2.25").ok().never("The Python of");
+}

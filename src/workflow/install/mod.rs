@@ -205,6 +205,7 @@ fn install_alone(
     let advice = project.advice(&context.process, Some(pending.environment()));
     let python = (!options.dry_run).then(|| PythonEnvironments::find(context, project, &prefix, pending.environment()));
     check_tools(context, &prefix, pending.environment(), &advice, options, &outcome, on_step)?;
+    context.reporter().warn_all(python.iter().flat_map(PythonEnvironments::glibc_warnings));
     context.reporter().warn_all(python.iter().flat_map(PythonEnvironments::unlike_pins));
     context.reporter().warn_all(clash_warnings(context, &prefix, python.as_ref()));
     if let Some(python) = &python

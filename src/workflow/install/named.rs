@@ -73,6 +73,7 @@ pub(super) fn install(
         check_tools(job.context, &job.prefix, job.locked, &advice, options, &job.outcome, on_step)?;
         job.python =
             (!options.dry_run).then(|| PythonEnvironments::find(job.context, job.project, &job.prefix, job.locked));
+        context.reporter().warn_all(job.python.iter().flat_map(PythonEnvironments::glibc_warnings));
     }
     // With several, `run` warns about the one that it takes.
     if let [job] = &jobs[..] {
