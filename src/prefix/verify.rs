@@ -33,6 +33,7 @@ impl Prefix {
 
     fn damage_to(&self, contents: &Contents, installed: &Installed, depth: CheckDepth) -> Vec<Finding> {
         let mut faults = contents.check(&installed.folder, depth);
+        faults.retain(|(path, _)| !self.leads_to_packed_library(&installed.folder.join(path)));
         for name in installed.manifest.top_level() {
             faults.extend(
                 check_symlink(&self.path.join(name), &Self::top_level_target(name))
@@ -40,6 +41,15 @@ impl Prefix {
             );
         }
         faults.into_iter().map(|(path, problem)| Finding { path, problem }).collect()
+    }
+
+    /// In an image the prefix is `/opt/cudapin/cuda`, and a library that a packed environment has too is a symlink to
+    /// that copy in `/opt/pack`, so that no process loads both.
+    fn leads_to_packed_library(&self, path: &Path) -> bool {
+        let (Ok(pack), Ok(target)) = (self.path.join("../../pack").canonicalize(), path.canonicalize()) else {
+            return false;
+        };
+        self.path.ends_with("cudapin/cuda") && target.starts_with(pack) && target.is_file()
     }
 
     /// Hashes every file, and also finds those that shouldn't be there.

@@ -65,6 +65,14 @@ fn an_older_lock_gives_only_what_the_environment_lacks() {
     check_only_the_venvs_copies(&world);
     assert!(!copies_of(&world, "libnvrtc.so").is_empty() && !copies_of(&world, "nvcc").is_empty());
     assert!(world.read("cudapin.lock").contains("libcublas"));
+
+    // The prefix's cudart is a symlink to the venv's, which isn't damage for as long as that is there.
+    Listing::of(&world.path("app.sif")).extract("/opt", &world.outside("opt"));
+    let inside = "--project ../opt/cudapin --prefix ../opt/cudapin/cuda";
+    world.run(&format!("verify {inside}")).ok();
+    world.run(&format!("run {inside} -- true")).ok();
+    std::fs::remove_dir_all(world.outside("opt/pack/venv/lib/python3.11/site-packages/nvidia/cuda_runtime")).unwrap();
+    world.run(&format!("verify {inside}")).exits(1).prints("libcudart.so.12");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::activation::ACTIVATION;
+use super::tree::Tree;
 use super::{PACK, Packed, Remedies};
 use crate::error::Result;
 use crate::image::files::{Layer, Node};
@@ -53,12 +54,13 @@ impl Image {
     }
 
     /// A lock with nvcc has cudart even if an environment supplies it, because nvcc looks for it beside itself. The prefix's
-    /// file becomes a symlink to the environment's, so that no process can load both.
+    /// file becomes a symlink to the environment's, so that no process can load both. `prefix/verify.rs` allows it.
     fn share_cuda_libraries(&mut self, packed: &Packed) -> Result<()> {
         for library in packed.environments.iter().flat_map(|details| &details.cuda_libraries) {
             let in_prefix = Path::new(PREFIX).join("lib").join(library.file_name().unwrap_or_default());
             if self.files.get(&in_prefix).is_some_and(|node| node.layer == Layer::Cuda) {
-                self.files.put(self.files.resolve(in_prefix), Node::symlink(library, Layer::App))?;
+                let (file, library) = (self.files.resolve(in_prefix), self.files.resolve_parent(library));
+                Tree::new(&mut self.files).link(&file, &library)?;
             }
         }
         Ok(())
