@@ -121,7 +121,8 @@ pub fn build(
     let is_locked = |lock: &LockFile, arch: &Arch| lock.environment.architectures().contains(arch);
     let lock_has_arch = on_disk.as_ref().zip(overrides.arch).is_some_and(|(saved, arch)| is_locked(&saved.file, &arch));
     let selected_arch = if lock_has_arch { overrides.arch.take() } else { None };
-    packed_cuda::imply_consumers(&mut overrides, &contents.to_pack, &project, on_disk.as_ref(), &context.process);
+    let implied =
+        packed_cuda::imply_consumers(&mut overrides, &contents.to_pack, &project, on_disk.as_ref(), &context.process);
     let mut left_out = LeftOut::take_from(&mut overrides, &project, on_disk.as_ref());
     let mut pending = if reads_base {
         contents.check_base_is_located()?;
@@ -147,6 +148,7 @@ pub fn build(
     // The copy of the lock that goes into the image. Its `image` section is the pin of the base.
     let mut lock = pending.file.clone();
     let advice = project.advice(&context.process, Some(pending.environment()));
+    packed_cuda::note_implied_consumers(&implied, &advice, &context.process);
     packed_cuda::adopt_environments(&mut lock.environment, &packed.summary, &project, &advice, &context.process)?;
     if options.runtime || is_folder {
         left_out.add_build_tools(&mut lock.environment, context.reporter());

@@ -1,7 +1,7 @@
 //! How `--pack` and the lock agree on CUDA: a new lock is chosen for what is packed, and an image gets from the lock only
 //! what its packed environments lack.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
@@ -16,14 +16,14 @@ use crate::python::Facts;
 use crate::util::text;
 use crate::{disk, inspect};
 
-/// Adds what is packed to `--for`, if there is no lock yet.
+/// Adds what is packed to `--for`, if there is no lock yet. Returns the paths that this adds to `cudapin.yaml`'s list.
 pub fn imply_consumers(
     flags: &mut Overrides,
     to_pack: &[Packable],
     project: &Project,
     saved: Option<&SavedLock>,
     process: &Process,
-) {
+) -> Vec<PathBuf> {
     let is_implied = |item: &&Packable| match saved {
         None => uses_cuda(item, process),
         // Without this, the second build would go back to cudapin.yaml and differ from the first.
@@ -35,20 +35,32 @@ pub fn imply_consumers(
     };
     let implied = to_pack.iter().filter(is_implied).map(|item| item.path().to_owned()).collect_vec();
     if flags.consumers == ["none"] {
-        return;
+        return Vec::new();
     }
     let (given, base) = match project.config.as_ref().and_then(|config| config.consumers.as_ref()) {
         Some(configured) if flags.consumers.is_empty() => (&configured.0, &project.root),
         _ => (&flags.consumers, &process.cwd),
     };
     let resolve = |value: &String| process.resolve(base, Path::new(value));
-    let added = implied.iter().filter(|path| !given.iter().any(|value| resolve(value) == **path)).collect_vec();
+    let added = implied.into_iter().filter(|path| !given.iter().any(|value| resolve(value) == *path)).collect_vec();
     if added.is_empty() {
-        return;
+        return Vec::new();
     }
     let is_presets = |value: &str| value.split(',').all(|name| preset(name.trim()).is_some());
     let given = given.iter().map(|it| if is_presets(it) { it.clone() } else { resolve(it).display().to_string() });
+    let extends_config = project.config.is_some() && flags.consumers.is_empty();
     flags.consumers = given.chain(added.iter().map(|path| path.display().to_string())).collect();
+    if extends_config { added } else { Vec::new() }
+}
+
+/// Only `image` implies `--for`, so any other command locks again without those paths.
+pub fn note_implied_consumers(paths: &[PathBuf], advice: &Advice, process: &Process) {
+    let Some(last) = paths.last() else { return };
+    process.reporter.note(format_args!(
+        "The lock is for {}, which `for` doesn't list, so the next `install` or `lock` would drop that. {} to keep it.",
+        paths.iter().map(|path| process.show(path)).join(" and "),
+        advice.add_program(last, "")
+    ));
 }
 
 fn has_cuda(facts: &Facts) -> bool {
