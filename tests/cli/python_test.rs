@@ -32,9 +32,11 @@ esac"#;
 fn python_starts_with_the_prefix_only_if_there_is_one() {
     let world = World::new();
     world.script("python", QUITTER);
-    world.run("test --python python").exits(1).says("failed at load").says("home=; tf32=0");
+    world.run("test --python python").exits(1).says("failed at load").says("home=; tf32=0").never("isn't installed");
     world.run_with("TMPDIR", "/dev/null/unmounted", "test --python python").exits(1).says("home=; tf32=0");
     world.run("test --python python --prefix absent").exits(1).says("no CUDA is installed");
+    world.run("lock --driver 550").ok();
+    world.run("test --python python").exits(1).says("isn't installed").says("Run `cudapin install`").says("home=;");
     world.run(INSTALL).ok();
     let home = format!("home={};", world.path(".cuda").display());
     world.run("test --python python").exits(1).says("with the CUDA in .cuda").says(&home);

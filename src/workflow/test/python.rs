@@ -9,6 +9,7 @@ use crate::activate::{Binding, ShellEnvironment};
 use crate::catalog::Framework;
 use crate::error::{Error, Result};
 use crate::prefix::State;
+use crate::project::Project;
 use crate::python::Environment;
 use crate::smoke::{Deadline, Part, Python};
 use crate::workflow::Context;
@@ -40,7 +41,14 @@ pub(super) fn prefix_environment(context: &Context, options: &Options) -> Result
     let prefix = context.prefix(&project);
     let shown = context.process.show(prefix.path());
     if context.given.prefix.is_none() && matches!(prefix.state(), State::Absent | State::Empty) {
-        context.reporter().detail(format_args!("There is no prefix at {shown}, so Python starts as it is"));
+        if awaits_install(&project) {
+            context.reporter().warn(format_args!(
+                "The project isn't installed, so Python starts without its CUDA. Run `{}` first.",
+                context.process.advise("install")
+            ));
+        } else {
+            context.reporter().detail(format_args!("There is no prefix at {shown}, so Python starts as it is"));
+        }
         return Ok(None);
     }
     context.reporter().note(format_args!("Starting Python with the CUDA in {shown}, as `cudapin run` does."));
@@ -49,6 +57,15 @@ pub(super) fn prefix_environment(context: &Context, options: &Options) -> Result
         activation.choose_driver(context)?;
     }
     Ok(Some(activation.environment))
+}
+
+/// Whether `install` would give this test a prefix. It wouldn't if none of a lock's named environments runs here.
+fn awaits_install(project: &Project) -> bool {
+    if project.lock_path().exists() {
+        project.environment_name.is_some() || project.environment_names().is_empty()
+    } else {
+        project.config.is_some()
+    }
 }
 
 /// One run of the test, which may cover several interpreters.
