@@ -9,6 +9,7 @@ use super::additions::{Additions, libraries_glibc, targets_glibc};
 use super::files::{Kind, Layer};
 use super::loader::ImageSystem;
 use super::startup::is_relative_path;
+use super::wording::files_need;
 use super::{HOME, Image, Packed};
 use crate::catalog::is_not_redistributable;
 use crate::error::{Error, ErrorKind, Result};
@@ -117,13 +118,7 @@ impl Image {
             } else {
                 "Add that program or its Python environment with --pack, or use a --base that has it.".to_owned()
             };
-            let others = if dependents.len() > 1 {
-                format!(" and {} more need", dependents.len() - 1)
-            } else {
-                " needs".to_owned()
-            };
-            self.warnings
-                .push(format!("{}{others} {name}, which isn't found in the image. {fix}", dependents[0].display()));
+            self.warnings.push(format!("{} {name}, which isn't found in the image. {fix}", files_need(&dependents)));
         }
     }
 

@@ -21,6 +21,7 @@ mod pack;
 mod read;
 mod sbom;
 mod startup;
+mod wording;
 mod wrappers;
 mod write;
 

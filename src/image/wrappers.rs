@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
+use super::wording::first_few;
 use super::{Format, Image, Output, PackedSummary};
 use crate::activate::quote;
 use crate::disk::{self, Scratch};
@@ -97,7 +98,7 @@ impl Wrappers {
         if in_the_way.is_empty() {
             return Ok(());
         }
-        let names = in_the_way.iter().take(5).chain((in_the_way.len() > 5).then_some(&"...")).join(", ");
+        let names = first_few(in_the_way.iter(), 5);
         let message =
             format!("wrappers would replace {names} in {}, which cudapin didn't write", self.folder.display());
         Err(Error::new(ErrorKind::WouldOverwrite, message).hint("Give --wrappers a new folder."))

@@ -7,13 +7,12 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use itertools::Itertools;
-
 use ignore_files::{IGNORE_FILE, IgnoreFiles};
 use secrets::is_likely_secret;
 
 use super::base;
 use super::files::{Data, Files, Kind, Layer, Node};
+use super::wording::first_few;
 use crate::error::{Error, Result};
 use crate::project::Copy;
 use crate::reporter::{Reporter, Silent};
@@ -149,10 +148,7 @@ fn secrets_warning(secrets: &BTreeSet<PathBuf>, rules: &CopyRules) -> Option<Str
     if secrets.is_empty() {
         return None;
     }
-    let mut names = secrets.iter().take(MAX_NAMED).map(|path| rules.short_name(path).display()).join(", ");
-    if secrets.len() > MAX_NAMED {
-        names += &format!(" and {} more", secrets.len() - MAX_NAMED);
-    }
+    let names = first_few(secrets.iter().map(|path| rules.short_name(path).display()), MAX_NAMED);
     Some(format!(
         "Left out {}: {names}. To copy one, give it a --copy of its own on the command line. To leave a copied folder's out quietly, list them in {IGNORE_FILE}.",
         text::count(secrets.len(), "likely secret")

@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use itertools::Itertools;
 use regex::Regex;
 
 use super::relocate::{MAX_TEXT_BYTES, Moves};
 use super::tree::{Tree, file_name};
 use crate::disk;
 use crate::error::Result;
+use crate::image::wording::first_few;
 use crate::process::Process;
 use crate::python::Environment;
 use crate::util::text;
@@ -133,9 +133,8 @@ pub fn add_sources(
         ));
     }
     if !added.is_empty() {
-        let shown = added.iter().take(3).map(|source| process.show(source)).join(", ");
-        let more = if added.len() > 3 { format!(" and {} more", added.len() - 3) } else { String::new() };
-        process.reporter.note(format_args!("Packing the modules of editable installs, from {shown}{more}."));
+        let shown = first_few(added.iter().map(|source| process.show(source)), 3);
+        process.reporter.note(format_args!("Packing the modules of editable installs, from {shown}."));
     }
     Ok(found.iter().map(|(reference, _)| (reference.path.clone(), new_path(&reference.path))).collect())
 }

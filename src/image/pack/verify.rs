@@ -11,6 +11,7 @@ use crate::elf::loader::{Loader, System};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::Image;
 use crate::image::startup::{Obstacle, StartCheck};
+use crate::image::wording::files_need;
 use crate::model::{Component, LockedEnvironment};
 use crate::project::Advice;
 use crate::python::EnvironmentKind;
@@ -64,13 +65,9 @@ impl Image {
         for (environment, details) in packed.summary.environments.iter().zip(&packed.environments) {
             let affected = self.obstacles_in(&check, details, environment.interpreter.as_deref());
             for (obstacle, files) in affected.iter().take(MAX_WARNINGS) {
-                let verb = match files.len() {
-                    1 => "needs".to_owned(),
-                    count => format!("and {} more need", count - 1),
-                };
                 warnings.push(format!(
-                    "{} {verb} {obstacle}, which the image lacks. That matters only if you use it. {}",
-                    files[0].display(),
+                    "{} {obstacle}, which the image lacks. That matters only if you use it. {}",
+                    files_need(files),
                     remedies.of(obstacle, &self.locked)
                 ));
             }
