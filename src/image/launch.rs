@@ -8,15 +8,13 @@ use serde::Serialize;
 
 use super::files::{Kind, Layer, Node};
 use super::oci_json::RunConfig;
-use super::{CUDAPIN, DEFAULT_PATH, HOME, Image, PREFIX};
+use super::{CUDAPIN, DEFAULT_PATH, HOME, Image, PREFIX, SCRIPTS, VARIABLE_SCRIPTS};
 use crate::activate::{self, APPTAINER_DRIVER, LIBRARY_PATH, ShellEnvironment, is_variable_name, quote};
 use crate::catalog::HARDWARE;
 use crate::error::Result;
 use crate::model::{Compatibility, Component, CudaVersion};
 use crate::process::Process;
 use crate::util::json::SortedKeys;
-
-const SCRIPTS: &str = "/.singularity.d";
 
 /// NVIDIA's own runtime uses the loader's default folders, so only Kubernetes needs these.
 const KUBERNETES_DRIVER_FOLDERS: [&str; 2] = crate::host::driver_folders::KUBERNETES;
@@ -186,8 +184,8 @@ impl Image {
     /// What `apptainer inspect` shows.
     pub(super) fn inspect_metadata(&self, definition: &str) -> String {
         let script = |name: &str| self.files.read_text(format!("{SCRIPTS}/{name}"));
-        let environment = ["10-docker2singularity.sh", "90-environment.sh", "91-environment.sh"]
-            .map(|name| (format!("{SCRIPTS}/env/{name}"), script(&format!("env/{name}"))));
+        let environment =
+            VARIABLE_SCRIPTS.map(|name| (format!("{SCRIPTS}/env/{name}"), script(&format!("env/{name}"))));
         let attributes = InspectAttributes {
             labels: self.labels(),
             environment: environment.into_iter().filter(|(_, text)| !text.is_empty()).collect(),

@@ -41,6 +41,10 @@ pub use wrappers::Wrappers;
 pub const HOME: &str = "/opt/cudapin";
 pub const PREFIX: &str = "/opt/cudapin/cuda";
 pub const CUDAPIN: &str = "/opt/cudapin/bin/cudapin";
+/// Where Apptainer keeps an image's scripts.
+const SCRIPTS: &str = "/.singularity.d";
+/// Those in its `env` folder that hold the image's own variables, in the order in which they run.
+const VARIABLE_SCRIPTS: [&str; 3] = ["10-docker2singularity.sh", "90-environment.sh", "91-environment.sh"];
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// A version 8 UUID, the version for custom schemes, made from a content hash.

@@ -222,7 +222,7 @@ pub(super) fn is_image(path: &Path) -> bool {
 /// On a cluster, a squashfs is as likely to be a data set.
 fn is_root_or_overlay(squashfs: &Path) -> bool {
     let list = || Squashfs::open(Data::of_file(squashfs)?, 0)?.files();
-    list().is_ok_and(|files| [super::HOME, "/.singularity.d", "/etc/rc"].iter().any(|path| files.get(path).is_some()))
+    list().is_ok_and(|files| [super::HOME, super::SCRIPTS, "/etc/rc"].iter().any(|path| files.get(path).is_some()))
 }
 
 impl Image {

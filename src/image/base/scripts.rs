@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use super::{Base, Config};
 use crate::image::files::Files;
+use crate::image::{DEFAULT_PATH, SCRIPTS, VARIABLE_SCRIPTS};
 
 /// A SIF keeps these scripts as they are. An OCI image can't run them, so their simple assignments are extracted.
 pub fn read_config(files: Files) -> Base {
     let mut config = Config { from_scripts: true, ..Config::default() };
-    for script in ["10-docker2singularity.sh", "90-environment.sh", "91-environment.sh"] {
+    for script in VARIABLE_SCRIPTS {
         // An assignment inside a conditional or a loop may not run, so it's skipped.
         let mut depth = 0;
-        for line in files.read_text(format!("/.singularity.d/env/{script}")).lines() {
+        for line in files.read_text(format!("{SCRIPTS}/env/{script}")).lines() {
             let commands = line.split(';').filter_map(|command| command.split_whitespace().next());
             depth += commands
                 .map(|word| {
@@ -24,10 +25,10 @@ pub fn read_config(files: Files) -> Base {
             }
         }
     }
-    config.labels = serde_json::from_str(&files.read_text("/.singularity.d/labels.json")).unwrap_or_default();
-    let runscript = "/.singularity.d/runscript";
-    if files.data(runscript).is_some() {
-        config.entrypoint.push(runscript.to_owned());
+    config.labels = serde_json::from_str(&files.read_text(format!("{SCRIPTS}/labels.json"))).unwrap_or_default();
+    let runscript = format!("{SCRIPTS}/runscript");
+    if files.data(&runscript).is_some() {
+        config.entrypoint.push(runscript);
     }
     Base { files, config }
 }
@@ -49,7 +50,7 @@ fn parse_assignment(line: &str, earlier: &BTreeMap<String, String>) -> Option<(S
         let used = found.get(1).or(found.get(2)).map_or("", |used| used.as_str());
         match earlier.get(used) {
             Some(known) => known.replace('$', ESCAPED_DOLLAR),
-            None if used == "PATH" => crate::image::DEFAULT_PATH.to_owned(),
+            None if used == "PATH" => DEFAULT_PATH.to_owned(),
             None if used == name => String::new(),
             None => found[0].to_owned(),
         }
