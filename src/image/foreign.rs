@@ -8,7 +8,7 @@ use super::base::{self, Base, Unpacking};
 use super::cached_system::Cached;
 use super::files::{Data, Files, Kind};
 use super::loader::ImageSystem;
-use super::read::Squashfs;
+use super::read::{Signature, Squashfs};
 use crate::activate::LIBRARY_PATH;
 use crate::disk::FileSystem;
 use crate::elf::loader::System;
@@ -34,7 +34,7 @@ impl ForeignImage {
         if !path.is_file() {
             return path.join("oci-layout").is_file();
         }
-        Data::of_file(path).and_then(|data| data.head(512)).is_ok_and(|start| base::starts_as_image(&start))
+        Data::of_file(path).and_then(|data| Signature::read(&data)).is_ok_and(|found| found.is_some())
     }
 
     /// Of an archive for several architectures, this reads `arch`. Only a zstd layer is decompressed into `scratch`.

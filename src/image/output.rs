@@ -9,7 +9,7 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use super::Image;
 use super::files::{Data, Layer};
 use super::pack::PACK;
-use super::read::Squashfs;
+use super::read::{Signature, Squashfs};
 use super::write::squashfs::BlockReuse;
 use super::write::{folder, oci, recipe, sif, squashfs};
 use crate::disk::{self, Replacement, Scratch};
@@ -210,13 +210,19 @@ impl Output {
     }
 }
 
-/// Whether a file is in one of the formats.
-pub(super) fn is_image(path: &Path) -> bool {
-    let start = Data::of_file(path).and_then(|data| data.head(512)).unwrap_or_default();
-    let has = |offset: usize, magic: &[u8]| start.get(offset..).is_some_and(|rest| rest.starts_with(magic));
-    // A tar starts with the name of its first member. skopeo and `docker save` begin with one of these.
-    let is_oci = has(257, b"ustar") && ["oci-layout\0", "blobs/"].iter().any(|name| has(0, name.as_bytes()));
-    is_oci || has(32, sif::MAGIC) || has(0, recipe::HEADER.as_bytes()) || has(0, b"hsqs") && is_root_or_overlay(path)
+fn is_image(path: &Path) -> bool {
+    Data::of_file(path).and_then(|data| data.head(Signature::BYTES)).is_ok_and(|start| is_image_or_recipe(path, &start))
+}
+
+/// Whether a file is in one of the formats. `start` is its first [`Signature::BYTES`] or more.
+pub(super) fn is_image_or_recipe(path: &Path, start: &[u8]) -> bool {
+    match Signature::of(start) {
+        Some(Signature::Sif) => true,
+        Some(Signature::Squashfs) => is_root_or_overlay(path),
+        // A tar starts with the name of its first member. skopeo and `docker save` begin with one of these.
+        Some(Signature::Tar) => start.starts_with(b"oci-layout\0") || start.starts_with(b"blobs/"),
+        Some(Signature::Gzip | Signature::Zstd) | None => start.starts_with(recipe::HEADER.as_bytes()),
+    }
 }
 
 /// On a cluster, a squashfs is as likely to be a data set.

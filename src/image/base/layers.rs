@@ -11,7 +11,7 @@ use super::Unpacking;
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{Data, Files, Kind, Layer, Node};
-use crate::image::read::Gzip;
+use crate::image::read::{Gzip, Signature};
 use crate::reporter::Reporter;
 use crate::util::text;
 
@@ -26,8 +26,6 @@ const GROWTH_ALLOWANCE: u64 = 256 << 20;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const MAX_MEMBERS: usize = 2_000_000;
 const MAX_NAME_BYTES_IN_ALL: usize = 256 << 20;
-const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
-const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 
 fn growth_limit(packed: u64) -> u64 {
     packed.saturating_mul(MAX_GROWTH).saturating_add(GROWTH_ALLOWANCE)
@@ -47,19 +45,12 @@ pub fn copy_with_limit(reader: impl Read, packed: u64, used: &mut u64, file: &mu
     if *used > limit { Err(too_large(limit)) } else { Ok(length) }
 }
 
-pub fn is_compressed(start: &[u8]) -> bool {
-    start.starts_with(GZIP_MAGIC) || start.starts_with(ZSTD_MAGIC)
-}
-
-pub fn is_tar(start: &[u8]) -> bool {
-    start.get(257..262) == Some(b"ustar")
-}
-
 impl Unpacking<'_> {
     /// `name` is for the file in the scratch folder, if one is needed.
     pub(super) fn decompress(&self, data: Data, name: &str) -> Result<Data> {
-        if !self.in_place || !data.head(2)?.starts_with(GZIP_MAGIC) {
-            if is_compressed(&data.head(4)?) {
+        let signature = Signature::read(&data)?;
+        if !self.in_place || signature != Some(Signature::Gzip) {
+            if matches!(signature, Some(Signature::Gzip | Signature::Zstd)) {
                 fs_err::create_dir_all(self.scratch)?;
             }
             return decompress(data, &self.scratch.join(format!("{name}-{}", self.arch)));
@@ -98,9 +89,9 @@ impl<R: Seek> Seek for Rationed<'_, R> {
 /// Decompresses gzip or zstd data into the file `output`. Any other data is returned unchanged.
 fn decompress(data: Data, output: &Path) -> Result<Data> {
     let reader = || data.open().map(|reader| BufReader::with_capacity(256 * 1024, reader));
-    let decoder: Box<dyn Read> = match data.head(4)? {
-        start if start.starts_with(GZIP_MAGIC) => Box::new(flate2::bufread::MultiGzDecoder::new(reader()?)),
-        start if start == ZSTD_MAGIC => Box::new(zstd::Decoder::with_buffer(reader()?)?),
+    let decoder: Box<dyn Read> = match Signature::read(&data)? {
+        Some(Signature::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(reader()?)),
+        Some(Signature::Zstd) => Box::new(zstd::Decoder::with_buffer(reader()?)?),
         _ => return Ok(data),
     };
     let mut file = fs_err::File::create(output)?;

@@ -127,10 +127,6 @@ pub(super) struct Unpacking<'a> {
     pub in_place: bool,
 }
 
-pub(super) fn starts_as_image(start: &[u8]) -> bool {
-    sif::starts_as_one(start) || layers::is_compressed(start) || layers::is_tar(start)
-}
-
 /// Reads a SIF, a squashfs, an archive or a layout folder. Also returns the squashfs, if there is one.
 pub(super) fn read_packed(path: &Path, unpacking: &Unpacking<'_>) -> Result<(Base, Option<Arc<Squashfs>>)> {
     if path.is_dir() {

@@ -16,6 +16,7 @@ use super::{Base, Config, Unpacking};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{Data, Files};
 use crate::image::oci_json::{DockerArchiveImage, RunConfig};
+use crate::image::read::Signature;
 use crate::model::{Arch, Blob, Sha256};
 
 const MAX_JSON_BYTES: u64 = 16 << 20;
@@ -187,7 +188,7 @@ fn unknown_format() -> Error {
 
 pub fn from_archive(path: &Path, unpacking: &Unpacking<'_>) -> Result<Base> {
     let archive = unpacking.decompress(Data::of_file(path)?, "archive")?;
-    if !layers::is_tar(&archive.head(512)?) {
+    if Signature::read(&archive)? != Some(Signature::Tar) {
         return Err(unknown_format());
     }
     let mut files = Files::default();

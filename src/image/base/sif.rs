@@ -8,24 +8,25 @@ use super::layers;
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{Data, Files, Kind, Node};
-use crate::image::read::Squashfs;
+use crate::image::read::{Signature, Squashfs};
 use crate::image::write::sif;
 
-pub fn starts_as_one(start: &[u8]) -> bool {
-    start.starts_with(b"hsqs") || sif::is_sif(start)
-}
+/// The descriptors come first, and take about 32 KiB.
+const MAX_SIF_HEADER_BYTES: u64 = 1 << 20;
 
 /// `None` for a file that is neither a SIF nor a squashfs.
 pub fn squashfs_offset(file: &Data) -> Result<Option<u64>> {
-    match file.head(1 << 20)? {
-        start if start.starts_with(b"hsqs") => Ok(Some(0)),
-        start if sif::is_sif(&start) => sif::root_squashfs_offset(&start).map(Some).ok_or_else(|| {
-            Error::new(
-                ErrorKind::BadBase,
-                "it has no plain squashfs partition, so it's damaged, encrypted, ext3 or an OCI-SIF",
-            )
-            .hint("Use the docker:// image that it came from.")
-        }),
+    match Signature::read(file)? {
+        Some(Signature::Squashfs) => Ok(Some(0)),
+        Some(Signature::Sif) => {
+            sif::root_squashfs_offset(&file.head(MAX_SIF_HEADER_BYTES)?).map(Some).ok_or_else(|| {
+                Error::new(
+                    ErrorKind::BadBase,
+                    "it has no plain squashfs partition, so it's damaged, encrypted, ext3 or an OCI-SIF",
+                )
+                .hint("Use the docker:// image that it came from.")
+            })
+        }
         _ => Ok(None),
     }
 }

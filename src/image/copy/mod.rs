@@ -141,7 +141,9 @@ impl Copies {
 
 /// Earlier builds pile up beside the output. Only a regular file is opened, since a pipe would block.
 fn is_image_file(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) && super::output::is_image(path)
+    let start = || Data::of_file(path)?.head(super::read::Signature::BYTES);
+    path.symlink_metadata().is_ok_and(|metadata| metadata.is_file())
+        && start().is_ok_and(|start| super::output::is_image_or_recipe(path, &start))
 }
 
 fn secrets_warning(secrets: &BTreeSet<PathBuf>, rules: &CopyRules) -> Option<String> {

@@ -2,12 +2,14 @@
 
 mod gzip;
 mod recent;
+mod signature;
 mod squashfs;
 mod squashfs_blocks;
 
 use std::io;
 
 pub use gzip::Gzip;
+pub use signature::Signature;
 pub use squashfs::Squashfs;
 
 fn damaged(what: impl Into<String>) -> io::Error {

@@ -2,8 +2,8 @@
 
 use std::io::{self, Read};
 
-use super::damaged;
 use super::recent::Recent;
+use super::{Signature, damaged};
 use crate::image::files::Data;
 
 const SUPERBLOCK_BYTES: usize = 96;
@@ -69,7 +69,7 @@ impl Blocks {
         let field = |at: usize, length: usize| little_endian(&superblock[at..at + length]);
         let block_bytes = field(12, 4);
         let is_valid_block_size = block_bytes.is_power_of_two() && (4096..=1 << 20).contains(&block_bytes);
-        if !superblock.starts_with(b"hsqs") || field(28, 2) != 4 || !is_valid_block_size {
+        if Signature::of(&superblock) != Some(Signature::Squashfs) || field(28, 2) != 4 || !is_valid_block_size {
             return Err(damaged("its superblock isn't that of squashfs 4"));
         }
         if field(40, 8) > available {
