@@ -8,10 +8,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use ignore_files::{IGNORE_FILE, IgnoreFiles};
-use secrets::is_likely_secret;
+use secrets::{MAX_KEY_FILE_BYTES, is_likely_secret};
 
 use super::base;
 use super::files::{Data, Files, Kind, Layer, Node};
+use super::output::is_image_or_recipe;
+use super::read::Signature;
 use super::wording::first_few;
 use crate::error::{Error, Result};
 use crate::project::Copy;
@@ -32,15 +34,18 @@ pub struct CopyRules {
 }
 
 impl CopyRules {
-    fn is_secret(&self, path: &Path, is_folder: bool) -> bool {
-        !self.named.iter().any(|named| named == path) && is_likely_secret(path, is_folder)
+    fn is_secret(&self, path: &Path, is_folder: bool, start: &[u8]) -> bool {
+        !self.named.iter().any(|named| named == path) && is_likely_secret(path, is_folder, start)
     }
 
     /// Also looks at the folders above a source, as for `~/.ssh/config`.
     fn is_secret_source(&self, source: &Path) -> bool {
         let below_project = |path: &&Path| !self.project.starts_with(path);
         !self.named.iter().any(|named| named == source)
-            && source.ancestors().take_while(below_project).any(|path| self.is_secret(path, path.is_dir()))
+            && source
+                .ancestors()
+                .take_while(below_project)
+                .any(|path| self.is_secret(path, path.is_dir(), &read_start(path)))
     }
 
     /// From the project's folder if it's inside that, since messages are shorter so.
@@ -71,7 +76,8 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// Decides what is copied. `inspect` is given each file that is, with its source and its own path on disk.
+    /// Decides what is copied. `inspect` is given each copied file that may be a program or a library, with its source
+    /// and its own path on disk.
     pub fn select(
         copies: &[Copy],
         rules: &CopyRules,
@@ -93,16 +99,22 @@ impl Copies {
                 ));
             }
             let mut ignore_files = IgnoreFiles::below(if is_inside { &rules.project } else { &real });
-            let mut left_out = BTreeSet::new();
+            let (mut left_out, mut elf_files) = (BTreeSet::new(), BTreeSet::new());
             let mut keep = |path: &Path, is_folder: bool| {
                 if rules.generated.iter().any(|generated| generated == path) || ignore_files.ignores(path, is_folder)? {
                     left_out.insert(path.to_owned());
-                } else if rules.is_secret(path, is_folder) {
+                    return Ok(false);
+                }
+                let start = read_start(path);
+                if rules.is_secret(path, is_folder, &start) {
                     left_out.insert(path.to_owned());
                     secrets.insert(path.to_owned());
-                } else if !is_folder && is_image_file(path) {
+                } else if is_image_or_recipe(path, &start) {
+                    // Earlier builds pile up beside the output.
                     left_out.insert(path.to_owned());
                     images.insert(path.to_owned());
+                } else if start.starts_with(&object::elf::ELFMAG) {
+                    elf_files.insert(path.to_owned());
                 }
                 Ok(!left_out.contains(path))
             };
@@ -111,8 +123,11 @@ impl Copies {
             add(&mut files, &Copy { to: root.into(), into_folder: false, ..copy.clone() }, &mut keep, &Silent)?;
             for (path, node) in files.iter() {
                 let Kind::File(data) = &node.kind else { continue };
-                let on_disk: PathBuf = copy.from.join(path.strip_prefix(root).unwrap_or(path)).components().collect();
-                inspect(copy, &on_disk, data)?;
+                match path.strip_prefix(root).unwrap_or(path) {
+                    _ if path == root => inspect(copy, &copy.from, data)?,
+                    inside if elf_files.contains(&real.join(inside)) => inspect(copy, &copy.from.join(inside), data)?,
+                    _ => {}
+                }
             }
             selected.sources.push(Source {
                 copy: copy.clone(),
@@ -139,11 +154,12 @@ impl Copies {
     }
 }
 
-/// Earlier builds pile up beside the output. Only a regular file is opened, since a pipe would block.
-fn is_image_file(path: &Path) -> bool {
-    let start = || Data::of_file(path)?.head(super::read::Signature::BYTES);
-    path.symlink_metadata().is_ok_and(|metadata| metadata.is_file())
-        && start().is_ok_and(|start| super::output::is_image_or_recipe(path, &start))
+/// What the checks need of a file: all of one that may be a key, and the start of any other. It's empty for anything but
+/// a regular file, since a pipe would block, and for one that can't be read, which the copy itself reports.
+fn read_start(path: &Path) -> Vec<u8> {
+    let Some(metadata) = path.symlink_metadata().ok().filter(std::fs::Metadata::is_file) else { return Vec::new() };
+    let length = if metadata.len() <= MAX_KEY_FILE_BYTES { metadata.len() } else { Signature::BYTES };
+    Data::Slice { path: path.to_owned(), offset: 0, length }.head(length).unwrap_or_default()
 }
 
 fn secrets_warning(secrets: &BTreeSet<PathBuf>, rules: &CopyRules) -> Option<String> {

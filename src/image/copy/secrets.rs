@@ -5,8 +5,6 @@ use std::sync::LazyLock;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::image::files::Data;
-
 /// In the syntax of `.gitignore`. A `.git` can hold a token in a remote's address, and every secret ever committed.
 const NAMES: &str = "
     .env .env.* *.env .envrc !*.env/ !.env.*/ !.env.example !.env.sample !.env.template !.env.dist
@@ -20,7 +18,7 @@ const KEY_MARKER: &str = "PRIVATE KEY-----";
 /// In these, a key may follow a certificate or be a service account's field. In other files it must come first, since
 /// source code that handles keys has the marker too.
 const KEY_EXTENSIONS: [&str; 3] = ["pem", "key", "json"];
-const MAX_KEY_FILE_BYTES: u64 = 64 * 1024;
+pub const MAX_KEY_FILE_BYTES: u64 = 64 * 1024;
 
 static PATTERNS: LazyLock<Gitignore> = LazyLock::new(|| {
     let mut builder = GitignoreBuilder::new("/");
@@ -31,18 +29,13 @@ static PATTERNS: LazyLock<Gitignore> = LazyLock::new(|| {
     builder.build().expect("valid patterns")
 });
 
-/// `path` is absolute.
-pub fn is_likely_secret(path: &Path, is_folder: bool) -> bool {
-    PATTERNS.matched(path, is_folder).is_ignore() || holds_private_key(path)
+/// `path` is absolute. `start` is the file's first bytes.
+pub fn is_likely_secret(path: &Path, is_folder: bool, start: &[u8]) -> bool {
+    PATTERNS.matched(path, is_folder).is_ignore() || holds_private_key(path, start)
 }
 
-fn holds_private_key(path: &Path) -> bool {
-    if !path.symlink_metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() <= MAX_KEY_FILE_BYTES) {
-        return false;
-    }
-    // The copy itself reports a file that can't be read.
-    let bytes = Data::of_file(path).and_then(|data| data.head(MAX_KEY_FILE_BYTES)).unwrap_or_default();
-    let text = crate::util::text::decode(&bytes);
+fn holds_private_key(path: &Path, start: &[u8]) -> bool {
+    let text = crate::util::text::decode(start);
     let extension = path.extension().unwrap_or_default();
     if KEY_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
         return text.contains(KEY_MARKER);
