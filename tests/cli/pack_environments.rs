@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::image::image;
 use crate::pack_programs::{pack, remove_site, unpack, with_loader};
-use crate::support::images::Listing;
+use crate::support::images::{Found, Listing};
 use crate::support::{Run, World, files_under, fingerprint};
 
 pub const SITE: &str = ".venv/lib/python3.11/site-packages";
@@ -41,6 +41,8 @@ pub fn with_venv(world: World) -> World {
     }
     world.write("../certificates.pem", "an authority");
     world.set("SSL_CERT_FILE", world.outside("certificates.pem"));
+    world.write("../zones/UTC", "no offset");
+    world.set("TZDIR", world.outside("zones"));
     world
 }
 
@@ -67,6 +69,25 @@ fn a_venv_moves_with_its_interpreter_and_is_left_unchanged() {
     assert!(variable(&sif, "PATH").starts_with("/opt/pack/venv/bin:"));
     assert_eq!(variable(&sif, "PYTHONNOUSERSITE"), "1");
     assert!(sif.text("/opt/cudapin/sbom.cdx.json").contains("pkg:pypi/tool@1.0%2Bcu124"));
+}
+
+#[test]
+fn a_venv_gets_this_machines_time_zones_unless_the_base_has_its_own() {
+    let world = with_venv(World::new());
+    world.write("../zones/Europe/Paris", "an hour ahead");
+    world.write("../zones/right/Europe/Paris", "with leap seconds");
+    symlink("Paris", world.outside("zones/Europe/Monaco")).unwrap();
+    symlink(world.outside("certificates.pem"), world.outside("zones/localtime")).unwrap();
+    pack(&world, "--pack .venv").ok().never("warning");
+    let sif = Listing::of(&world.path("app.sif"));
+    let zones: Vec<_> = sif.0.keys().filter_map(|path| path.strip_prefix("/usr/share/zoneinfo/")).collect();
+    assert_eq!(zones, ["Europe", "Europe/Monaco", "Europe/Paris", "UTC"]);
+    assert_eq!(sif.text("/usr/share/zoneinfo/Europe/Paris"), "an hour ahead");
+    assert_eq!(sif.0["/usr/share/zoneinfo/Europe/Monaco"].1, Found::Link("Paris".to_owned()));
+
+    world.write("../zones/Europe/Rome", "new here");
+    image(&world, "--base app.sif --pack .venv -o next.sif").ran().ok();
+    assert!(!Listing::of(&world.path("next.sif")).has("/usr/share/zoneinfo/Europe/Rome"));
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::activate::{is_variable_name, quote};
 use crate::error::Result;
 use crate::image::Image;
 use crate::image::files::{Layer, Node};
+use crate::python::EnvironmentKind;
 
 /// It's sourced when the image starts. Running conda's scripts while packing could change the environment on disk.
 pub const ACTIVATION: &str = "/opt/pack/activate.sh";
@@ -29,7 +30,7 @@ impl Image {
         let root = &environment.path;
         // Apptainer mounts the user's home, and packages under ~/.local would come before the image's.
         self.set_default("PYTHONNOUSERSITE", "1");
-        if environment.kind == "venv" {
+        if environment.source.kind == EnvironmentKind::Venv {
             self.set_default("VIRTUAL_ENV", &root.to_string_lossy());
             return Ok(());
         }

@@ -33,7 +33,7 @@ impl Packed {
     pub(super) fn find_certificates(&mut self, process: &Process) {
         let openssl: Vec<_> =
             self.libraries.iter().filter(|it| is_name_of("libcrypto", &file_name(&it.path))).collect();
-        if openssl.is_empty() && self.summary.environments.iter().all(|environment| environment.kind != "venv") {
+        if openssl.is_empty() && !self.summary.has_venv() {
             return;
         }
         let is_systems =

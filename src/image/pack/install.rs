@@ -26,6 +26,7 @@ impl Image {
         if let Some(libc_folder) = libc_folder {
             self.offer_libraries(packed, libc_folder)?;
             packed.certificates.iter().try_for_each(|certificates| self.add_certificates(certificates))?;
+            self.add_time_zones(packed)?;
         } else {
             // As for the lock's CUDA: every loader searches one of the two.
             ["/usr/lib", "/usr/lib64"].iter().try_for_each(|folder| self.offer_cuda(packed, Path::new(folder)))?;

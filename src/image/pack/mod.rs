@@ -26,6 +26,7 @@ mod program;
 mod relocate;
 mod shebang;
 mod summary;
+mod time_zones;
 mod tree;
 mod verify;
 
@@ -137,6 +138,7 @@ impl Packed {
             .map_err(|error| error.at(format_args!("can't pack {}", process.show(item.path()))))?;
         }
         packed.find_certificates(process);
+        packed.find_time_zones(process)?;
         for library in packed.libraries.iter().filter(|library| !packed.files.is_symlink(&library.path)) {
             packed.summary.files.push(PackedFile::new(library.path.clone(), &library.source)?);
         }

@@ -63,6 +63,10 @@ impl PackedSummary {
         self.environments.is_empty() && self.files.is_empty()
     }
 
+    pub(super) fn has_venv(&self) -> bool {
+        self.environments.iter().any(|environment| environment.source.kind == EnvironmentKind::Venv)
+    }
+
     /// The folders to put first on `PATH`.
     pub fn command_folders(&self) -> Vec<PathBuf> {
         let programs = (!self.programs.is_empty()).then(|| super::PROGRAMS.into());
