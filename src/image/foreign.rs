@@ -39,7 +39,7 @@ impl ForeignImage {
 
     /// Of an archive for several architectures, this reads `arch`. Only a zstd layer is decompressed into `scratch`.
     pub fn open(path: &Path, arch: Arch, scratch: &Path, reporter: &dyn Reporter) -> Result<Self> {
-        let unpacking = Unpacking { arch, scratch, reporter, in_place: true };
+        let unpacking = Unpacking::new(arch, scratch, reporter).in_place();
         let (Base { files, config }, squashfs) =
             base::read_packed(path, &unpacking).map_err(|it| unreadable(path, it))?;
         let mut variables = config.env;

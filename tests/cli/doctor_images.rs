@@ -187,6 +187,8 @@ fn damage_is_an_error_and_never_a_verdict() {
     refuses(&[&[0; 32][..], b"SIF_MAGIC\0"].concat(), "no plain squashfs");
     let layer = gzip(&tar(&items(&world)));
     refuses(&docker_archive(&[layer[..layer.len() / 2].to_vec()]), "ends early");
+    let layer = zstd::encode_all(&tar(&items(&world))[..], 1).unwrap();
+    refuses(&docker_archive(&[layer[..layer.len() / 2].to_vec()]), "damaged or truncated");
     refuses(&gzip(&tar(&[file("notes.txt", "")])), "isn't a SIF");
 
     // Whatever byte of the superblock is wrong, doctor ends by itself.
@@ -209,8 +211,22 @@ fn an_archive_that_claims_too_much_is_refused_in_little_memory() {
     long_name.set_cksum();
     let with_long_name = [gzip(long_name.as_bytes()), zeros.repeat(13)].concat();
     let bomb = zeros.repeat(24);
-    for (layer, said) in [(with_long_name, "header is too long"), (bomb, "the limit for an archive of its size")] {
-        world.write("image", docker_archive(&[layer]));
+    let mut long_link = tar::Builder::new(Vec::new());
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(tar::EntryType::Symlink);
+    header.set_size(0);
+    long_link.append_link(&mut header, "link", "a/".repeat(3000)).unwrap();
+    let too_large = "the limit for an archive of its size";
+    for (archive, said) in [
+        (docker_archive(&[with_long_name]), "header is too long"),
+        (docker_archive(&[bomb]), too_large),
+        // Each layer is within the limit by itself, and compressing them again earns no more.
+        (gzip(&docker_archive(&vec![zeros; 18])), too_large),
+        (docker_archive(&vec![b"not a layer".to_vec(); 257]), "more than 256 layers"),
+        (docker_archive(&[long_link.into_inner().unwrap()]), "limit of 4096 bytes"),
+        (tar(&[file("manifest.json", vec![b' '; 17 << 20])]), "limit of 16 MiB"),
+    ] {
+        world.write("image", archive);
         let mut limited = world.program("/bin/sh");
         limited.args(["-c", "ulimit -d 150000; exec \"$0\" doctor image", crate::support::BINARY]);
         limited.ran().exits(2).says(said);

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::OsStr;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::Unpacking;
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{Data, Files, Kind, Layer, Node};
-use crate::image::read::{Gzip, Signature};
+use crate::image::read::{Gzip, MAX_PATH_BYTES, Signature};
 use crate::reporter::Reporter;
 use crate::util::text;
 
@@ -26,43 +26,74 @@ const GROWTH_ALLOWANCE: u64 = 256 << 20;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const MAX_MEMBERS: usize = 2_000_000;
 const MAX_NAME_BYTES_IN_ALL: usize = 256 << 20;
+const BUFFER_BYTES: usize = 256 << 10;
 
-fn growth_limit(packed: u64) -> u64 {
-    packed.saturating_mul(MAX_GROWTH).saturating_add(GROWTH_ALLOWANCE)
+/// How much more may be unpacked. An image's layers share one, or many small layers could fill the disk.
+pub struct Budget {
+    limit: u64,
+    used: u64,
 }
 
-fn too_large(limit: u64) -> Error {
-    let message = format!("it unpacks to more than {}, the limit for an archive of its size", text::size(limit));
-    Error::new(ErrorKind::BadBase, message)
-}
+impl Budget {
+    pub fn for_archive_of(bytes: u64) -> Self {
+        Self { limit: bytes.saturating_mul(MAX_GROWTH).saturating_add(GROWTH_ALLOWANCE), used: 0 }
+    }
 
-/// Appends `reader` to `file`, and returns the length. `used` is the running total of bytes written, and it's an error
-/// for that to pass the limit for an archive of `packed` bytes.
-pub fn copy_with_limit(reader: impl Read, packed: u64, used: &mut u64, file: &mut fs_err::File) -> Result<u64> {
-    let limit = growth_limit(packed);
-    let length = io::copy(&mut reader.take((limit - *used).saturating_add(1)), file)?;
-    *used += length;
-    if *used > limit { Err(too_large(limit)) } else { Ok(length) }
+    fn left(&self) -> u64 {
+        self.limit.saturating_sub(self.used)
+    }
+
+    fn exceeded(&self) -> Error {
+        let limit = text::size(self.limit);
+        Error::new(ErrorKind::BadBase, format!("it unpacks to more than {limit}, the limit for an archive of its size"))
+    }
+
+    pub fn spend(&mut self, bytes: u64) -> Result<()> {
+        self.used = self.used.saturating_add(bytes);
+        if self.used > self.limit { Err(self.exceeded()) } else { Ok(()) }
+    }
 }
 
 impl Unpacking<'_> {
-    /// `name` is for the file in the scratch folder, if one is needed.
-    pub(super) fn decompress(&self, data: Data, name: &str) -> Result<Data> {
-        let signature = Signature::read(&data)?;
-        if !self.in_place || signature != Some(Signature::Gzip) {
-            if matches!(signature, Some(Signature::Gzip | Signature::Zstd)) {
-                fs_err::create_dir_all(self.scratch)?;
-            }
-            return decompress(data, &self.scratch.join(format!("{name}-{}", self.arch)));
-        }
-        let limit = growth_limit(data.len());
-        let indexed = Gzip::index(data, limit).map_err(|error| match error.kind() {
-            io::ErrorKind::InvalidData => Error::from_cause(ErrorKind::BadBase, error),
-            _ => error.into(),
-        });
-        let (gzip, length) = indexed?.ok_or_else(|| too_large(limit))?;
-        Ok(Data::Packed { source: Arc::new(gzip), offset: 0, length })
+    /// Data that isn't gzip or zstd is returned unchanged. `name` is for the file in the scratch folder, if one is needed.
+    pub(super) fn decompress(&self, data: Data, name: &str, budget: &mut Budget) -> Result<Data> {
+        let reader = || data.open().map(|reader| BufReader::with_capacity(BUFFER_BYTES, reader));
+        let decoder: Box<dyn Read> = match Signature::read(&data)? {
+            Some(Signature::Gzip) if self.in_place => return index_gzip(data.clone(), budget),
+            Some(Signature::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(reader()?)),
+            Some(Signature::Zstd) => Box::new(zstd::Decoder::with_buffer(reader()?)?),
+            _ => return Ok(data),
+        };
+        fs_err::create_dir_all(self.scratch)?;
+        decode_to_file(decoder, self.scratch.join(format!("{name}-{}", self.arch)), budget)
     }
+}
+
+fn index_gzip(data: Data, budget: &mut Budget) -> Result<Data> {
+    let indexed = Gzip::index(data, budget.left()).map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => Error::from_cause(ErrorKind::BadBase, error),
+        _ => error.into(),
+    });
+    let (gzip, length) = indexed?.ok_or_else(|| budget.exceeded())?;
+    budget.spend(length)?;
+    Ok(Data::Packed { source: Arc::new(gzip), offset: 0, length })
+}
+
+/// Unlike `io::copy`, this tells damaged input from a failure to write.
+fn decode_to_file(mut decoder: impl Read, path: PathBuf, budget: &mut Budget) -> Result<Data> {
+    let damaged = |error: io::Error| {
+        Error::new(ErrorKind::BadBase, format!("its compressed data is damaged or truncated: {error}")).caused_by(error)
+    };
+    let mut file = fs_err::File::create(&path)?;
+    let mut buffer = vec![0; BUFFER_BYTES];
+    let mut length = 0;
+    while let read @ 1.. = decoder.read(&mut buffer).map_err(damaged)? {
+        budget.spend(read as u64)?;
+        file.write_all(&buffer[..read])?;
+        length += read as u64;
+    }
+    disk::close(file)?;
+    Ok(Data::Slice { path, offset: 0, length })
 }
 
 /// Fails once it has read more than the allowance. Seeking is free.
@@ -86,20 +117,6 @@ impl<R: Seek> Seek for Rationed<'_, R> {
     }
 }
 
-/// Decompresses gzip or zstd data into the file `output`. Any other data is returned unchanged.
-fn decompress(data: Data, output: &Path) -> Result<Data> {
-    let reader = || data.open().map(|reader| BufReader::with_capacity(256 * 1024, reader));
-    let decoder: Box<dyn Read> = match Signature::read(&data)? {
-        Some(Signature::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(reader()?)),
-        Some(Signature::Zstd) => Box::new(zstd::Decoder::with_buffer(reader()?)?),
-        _ => return Ok(data),
-    };
-    let mut file = fs_err::File::create(output)?;
-    let length = copy_with_limit(decoder, data.len(), &mut 0, &mut file)?;
-    disk::close(file)?;
-    Ok(Data::Slice { path: output.to_owned(), offset: 0, length })
-}
-
 pub enum Member {
     Node(Node),
     HardLink(PathBuf),
@@ -119,7 +136,12 @@ pub fn members(tar: &Data) -> Result<Vec<(PathBuf, Member)>> {
     for entry in archive.entries_with_seek().map_err(damaged)? {
         let entry = entry.map_err(damaged)?;
         allowance.set(MAX_HEADER_BYTES);
-        name_bytes += entry.path_bytes().len() + entry.link_name_bytes().map_or(0, |target| target.len());
+        let lengths = [entry.path_bytes().len(), entry.link_name_bytes().map_or(0, |target| target.len())];
+        if lengths.iter().any(|length| *length > MAX_PATH_BYTES) {
+            let message = format!("a path or a link's target is over the limit of {MAX_PATH_BYTES} bytes");
+            return Err(Error::new(ErrorKind::BadBase, message));
+        }
+        name_bytes += lengths.iter().sum::<usize>();
         if members.len() == MAX_MEMBERS || name_bytes > MAX_NAME_BYTES_IN_ALL {
             let names = text::size(MAX_NAME_BYTES_IN_ALL as u64);
             return Err(Error::new(

@@ -101,7 +101,7 @@ impl Base {
         oci::from_manifest(
             &|blob, is_manifest| Ok(Data::of_file(&registry.get(blob, is_manifest)?)?),
             manifest,
-            &Unpacking { arch, scratch, reporter, in_place: false },
+            &Unpacking::new(arch, scratch, reporter),
         )
     }
 
@@ -111,7 +111,7 @@ impl Base {
             add_folder(&mut files, path, Path::new("/"), super::files::Layer::Base, &mut |_, _| Ok(true), reporter)
                 .map(|()| scripts::read_config(files))
         } else {
-            read_packed(path, &Unpacking { arch, scratch, reporter, in_place: false }).map(|(base, _)| base)
+            read_packed(path, &Unpacking::new(arch, scratch, reporter)).map(|(base, _)| base)
         };
         loaded.map_err(|error| error.at(format_args!("the base {}", path.display())))
     }
@@ -125,12 +125,26 @@ pub(super) struct Unpacking<'a> {
     pub reporter: &'a dyn Reporter,
     /// The image is only to be examined. Its files stay compressed, and it may be for another architecture.
     pub in_place: bool,
+    /// The size on disk of the archive that holds the layers, if one does.
+    archive_bytes: Option<u64>,
+}
+
+impl<'a> Unpacking<'a> {
+    pub fn new(arch: Arch, scratch: &'a Path, reporter: &'a dyn Reporter) -> Self {
+        Self { arch, scratch, reporter, in_place: false, archive_bytes: None }
+    }
+
+    pub fn in_place(self) -> Self {
+        Self { in_place: true, ..self }
+    }
 }
 
 /// Reads a SIF, a squashfs, an archive or a layout folder. Also returns the squashfs, if there is one.
 pub(super) fn read_packed(path: &Path, unpacking: &Unpacking<'_>) -> Result<(Base, Option<Arc<Squashfs>>)> {
     if path.is_dir() {
-        return Ok((oci::from_layout(&|name| Data::of_file(&path.join(name)).ok(), unpacking)?, None));
+        // Opening a pipe would block.
+        let find_file = |name: &str| Data::of_file(&Some(path.join(name)).filter(|file| file.is_file())?).ok();
+        return Ok((oci::from_layout(&find_file, unpacking)?, None));
     }
     let data = Data::of_file(path).map_err(|error| Error::from_cause(ErrorKind::InvalidInput, error))?;
     let Some(offset) = sif::squashfs_offset(&data)? else { return Ok((oci::from_archive(path, unpacking)?, None)) };

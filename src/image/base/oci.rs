@@ -11,13 +11,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_with::{DefaultOnError, serde_as};
 
-use super::layers::{self, Member};
+use super::layers::{self, Budget, Member};
 use super::{Base, Config, Unpacking};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{Data, Files};
 use crate::image::oci_json::{DockerArchiveImage, RunConfig};
 use crate::image::read::Signature;
 use crate::model::{Arch, Blob, Sha256};
+use crate::util::text;
 
 const MAX_JSON_BYTES: u64 = 16 << 20;
 const MAX_INDEX_DEPTH: usize = 4;
@@ -63,8 +64,22 @@ struct ImageConfig {
 }
 
 fn parse_json<T: DeserializeOwned>(data: &Data, what: &str) -> Result<T> {
+    if data.len() > MAX_JSON_BYTES {
+        let message = format!("its {what} is over the limit of {}", text::size(MAX_JSON_BYTES));
+        return Err(Error::new(ErrorKind::BadBase, message));
+    }
     serde_json::from_slice(&data.head(MAX_JSON_BYTES)?)
         .map_err(|error| Error::new(ErrorKind::BadBase, format!("its {what} isn't valid: {error}")).caused_by(error))
+}
+
+fn check_layer_count(count: usize) -> Result<()> {
+    if count > MAX_LAYERS {
+        return Err(Error::new(
+            ErrorKind::BadBase,
+            format!("it has more than {MAX_LAYERS} layers, which is the limit"),
+        ));
+    }
+    Ok(())
 }
 
 impl Descriptor {
@@ -109,6 +124,7 @@ pub fn pick_manifest(get_blob: GetBlob<'_>, mut blob: Blob, arch: Arch) -> Resul
 /// A manifest's configuration, then its layers from the bottom up.
 pub fn blobs_of(manifest: &Data) -> Result<Vec<Blob>> {
     let Manifest { config, layers } = parse_json(manifest, "manifest")?;
+    check_layer_count(layers.as_ref().map_or(0, Vec::len))?;
     std::iter::once(config.unwrap_or_default()).chain(layers.unwrap_or_default()).map(|entry| entry.blob()).collect()
 }
 
@@ -128,14 +144,12 @@ fn from_layers(config: &Data, tars: impl Iterator<Item = Result<Data>>, unpackin
             .hint("Use another base, or choose with --arch."));
     }
     let mut files = Files::default();
-    for (index, tar) in tars.enumerate() {
-        if index == MAX_LAYERS {
-            return Err(Error::new(
-                ErrorKind::BadBase,
-                format!("it has more than {MAX_LAYERS} layers, which is the limit"),
-            ));
-        }
-        let tar = unpacking.decompress(tar?, &format!("layer-{index}"));
+    let tars: Vec<Data> = tars.try_collect()?;
+    // A layer that is listed twice counts once.
+    let packed_bytes = unpacking.archive_bytes.unwrap_or_else(|| tars.iter().map(Data::len).unique().sum());
+    let mut budget = Budget::for_archive_of(packed_bytes);
+    for (index, tar) in tars.into_iter().enumerate() {
+        let tar = unpacking.decompress(tar, &format!("layer-{index}"), &mut budget);
         tar.and_then(|tar| layers::apply(&mut files, &tar, reporter))
             .map_err(|error| error.at(format_args!("layer {}", index + 1)))?;
     }
@@ -177,6 +191,7 @@ pub fn from_layout(find_file: &dyn Fn(&str) -> Option<Data>, unpacking: &Unpacki
     let docker_manifest = find_file("manifest.json").ok_or_else(unknown_format)?;
     let images: Vec<DockerArchiveImage> = parse_json(&docker_manifest, "manifest.json")?;
     let image = images.first().ok_or_else(|| Error::new(ErrorKind::BadBase, "its manifest.json lists no image"))?;
+    check_layer_count(image.layers.len())?;
     let layers = image.layers.iter().map(|name| require_file(name));
     from_layers(&require_file(&image.config)?, layers, unpacking)
 }
@@ -187,7 +202,9 @@ fn unknown_format() -> Error {
 }
 
 pub fn from_archive(path: &Path, unpacking: &Unpacking<'_>) -> Result<Base> {
-    let archive = unpacking.decompress(Data::of_file(path)?, "archive")?;
+    let file = Data::of_file(path)?;
+    let archive_bytes = file.len();
+    let archive = unpacking.decompress(file, "archive", &mut Budget::for_archive_of(archive_bytes))?;
     if Signature::read(&archive)? != Some(Signature::Tar) {
         return Err(unknown_format());
     }
@@ -198,5 +215,5 @@ pub fn from_archive(path: &Path, unpacking: &Unpacking<'_>) -> Result<Base> {
             files.put(path, node)?;
         }
     }
-    from_layout(&|name| files.data(name).cloned(), unpacking)
+    from_layout(&|name| files.data(name).cloned(), &Unpacking { archive_bytes: Some(archive_bytes), ..*unpacking })
 }

@@ -1,10 +1,13 @@
 //! A SIF or a bare squashfs as a base.
 
 use std::collections::BTreeMap;
+use std::io::{self, BufReader};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::layers;
+use itertools::Itertools;
+
+use super::layers::Budget;
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{Data, Files, Kind, Node};
@@ -33,30 +36,31 @@ pub fn squashfs_offset(file: &Data) -> Result<Option<u64>> {
 
 /// Unpacks every file's bytes, one after another, into one file in `scratch`. `packed` is the size of the image.
 pub fn unpack(squashfs: &Arc<Squashfs>, packed: u64, scratch: &Path) -> Result<Files> {
+    let packed_files = squashfs.files()?;
+    // Hard links and duplicates share their data, and are unpacked once.
+    let distinct = packed_files.contents().unique_by(|data| Arc::as_ptr(data)).collect_vec();
+    let mut budget = Budget::for_archive_of(packed);
+    distinct.iter().try_for_each(|data| budget.spend(data.len()))?;
+
     let unpacked_path = scratch.join("filesystem");
     let mut file = fs_err::File::create(&unpacked_path)?;
-    let mut written = 0;
-    let (packed_files, mut files) = (squashfs.files()?, Files::default());
-    // Hard links and duplicates share their data, and are unpacked once.
-    let mut unpacked = BTreeMap::new();
-    for (path, node) in packed_files.iter() {
-        let Kind::File(data) = &node.kind else {
-            files.put(path, node.clone())?;
-            continue;
-        };
-        if let std::collections::btree_map::Entry::Vacant(slot) = unpacked.entry(Arc::as_ptr(data)) {
-            let offset = written;
-            let copied = layers::copy_with_limit(
-                std::io::BufReader::with_capacity(1 << 17, data.open()?),
-                packed,
-                &mut written,
-                &mut file,
-            );
-            let length = squashfs.check_reads().and(copied)?;
-            slot.insert(Arc::new(Data::Slice { path: unpacked_path.clone(), offset, length }));
-        }
-        files.put(path, Node { kind: Kind::File(Arc::clone(&unpacked[&Arc::as_ptr(data)])), ..node.clone() })?;
+    let (mut unpacked, mut offset) = (BTreeMap::new(), 0);
+    for data in distinct {
+        let copied = io::copy(&mut BufReader::with_capacity(1 << 17, data.open()?), &mut file);
+        squashfs.check_reads()?;
+        let length = copied?;
+        unpacked.insert(Arc::as_ptr(data), Arc::new(Data::Slice { path: unpacked_path.clone(), offset, length }));
+        offset += length;
     }
     disk::close(file)?;
+
+    let mut files = Files::default();
+    for (path, node) in packed_files.iter() {
+        let kind = match &node.kind {
+            Kind::File(data) => Kind::File(Arc::clone(&unpacked[&Arc::as_ptr(data)])),
+            other => other.clone(),
+        };
+        files.put(path, Node { kind, ..*node })?;
+    }
     Ok(files)
 }

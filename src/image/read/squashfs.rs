@@ -12,7 +12,7 @@ use std::{fmt, io};
 
 use super::recent::Recent;
 use super::squashfs_blocks::{Blocks, Cursor, stored_bytes};
-use super::{copy_from_block, damaged};
+use super::{MAX_PATH_BYTES, copy_from_block, damaged};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{Data, Files, Kind, Layer, Node, ReadAt};
 
@@ -25,7 +25,6 @@ const EXTENDED_SYMLINK: u64 = 10;
 const NO_FRAGMENT: u64 = 0xFFFF_FFFF;
 /// A directory's size counts this much for `.` and `..`, which aren't stored.
 const UNSTORED_DIRECTORY_BYTES: u64 = 3;
-const MAX_SYMLINK_BYTES: u64 = 4096;
 /// With the usual blocks of 128 KiB, that is a file of 128 GiB.
 const MAX_BLOCKS_IN_FILE: u64 = 1 << 20;
 
@@ -173,7 +172,7 @@ impl Squashfs {
                 Contents::File { extent: Extent { first_block, length, fragment: (fragment, offset) }, block_list: *at }
             }
             SYMLINK | EXTENDED_SYMLINK => match blocks.integers(at, [4, 4])? {
-                [_, length] if length > MAX_SYMLINK_BYTES => return Err(damaged("a symlink is too long")),
+                [_, length] if length > MAX_PATH_BYTES as u64 => return Err(damaged("a symlink is too long")),
                 [_, length] => Contents::Symlink(OsString::from_vec(blocks.bytes(at, length as usize)?).into()),
             },
             4..=7 | 11..=14 => Contents::Special,
