@@ -181,6 +181,9 @@ fn damage_is_an_error_and_never_a_verdict() {
     let mut zeroed = whole.clone();
     zeroed[100..2000].fill(0);
     refuses(&zeroed, "doesn't decompress");
+    let mut crowded = whole.clone();
+    crowded[4..8].fill(0xFF);
+    refuses(&crowded, "more than 5000000 files");
     let mut lzo = whole.clone();
     lzo[20] = 3;
     refuses(&lzo, "gzip, xz, lz4 or zstd");

@@ -25,6 +25,9 @@ const EXTENDED_SYMLINK: u64 = 10;
 const NO_FRAGMENT: u64 = 0xFFFF_FFFF;
 /// A directory's size counts this much for `.` and `..`, which aren't stored.
 const UNSTORED_DIRECTORY_BYTES: u64 = 3;
+/// Of all directories together. Devices and repeated names count too, since a few bytes can list any number of them.
+const MAX_ENTRIES: u64 = 5_000_000;
+const MAX_NAME_BYTES: u64 = 256;
 /// With the usual blocks of 128 KiB, that is a file of 128 GiB.
 const MAX_BLOCKS_IN_FILE: u64 = 1 << 20;
 
@@ -74,6 +77,16 @@ fn explain(error: io::Error) -> Error {
     Error::new(ErrorKind::BadBase, message)
 }
 
+fn check_entry_count(count: u64) -> Result<()> {
+    if count > MAX_ENTRIES {
+        return Err(Error::new(
+            ErrorKind::BadBase,
+            format!("it has more than {MAX_ENTRIES} files, which is the limit"),
+        ));
+    }
+    Ok(())
+}
+
 impl Squashfs {
     /// `offset` is where the squashfs starts in the file.
     pub fn open(file: Data, offset: u64) -> Result<Arc<Self>> {
@@ -87,11 +100,15 @@ impl Squashfs {
     }
 
     pub fn files(self: &Arc<Self>) -> Result<Files> {
+        check_entry_count(self.blocks.inode_count)?;
         let mut files = Files::default();
+        let mut entry_count = 0;
         let mut shared_data = BTreeMap::new();
         let mut seen_directories = BTreeSet::new();
         let mut unlisted = Vec::new();
         let mut add = |path: PathBuf, inode: u64, unlisted: &mut Vec<_>| {
+            entry_count += 1;
+            check_entry_count(entry_count)?;
             let (contents, header) = self.inode(inode).map_err(explain)?;
             let kind = match contents {
                 Contents::Directory { .. } if !seen_directories.insert(inode) => {
@@ -133,6 +150,9 @@ impl Squashfs {
         let mut bytes_read = 12;
         let entry = |_| {
             let [inode_offset, _, _, last_byte] = self.blocks.integers(listing, [2, 2, 2, 2])?;
+            if last_byte >= MAX_NAME_BYTES {
+                return Err(damaged("a file's name is too long"));
+            }
             let name = self.blocks.bytes(listing, last_byte as usize + 1)?;
             bytes_read += 8 + name.len() as u64;
             if name == b"." || name == b".." || name.contains(&b'/') || name.contains(&0) {
