@@ -109,7 +109,7 @@ impl Base {
         let loaded = if path.is_dir() && !path.join("oci-layout").is_file() {
             let mut files = Files::default();
             add_folder(&mut files, path, Path::new("/"), super::files::Layer::Base, &mut |_, _| Ok(true), reporter)
-                .map(|()| scripts::read_config(files))
+                .and_then(|()| scripts::read_config(files))
         } else {
             read_packed(path, &Unpacking::new(arch, scratch, reporter)).map(|(base, _)| base)
         };
@@ -151,7 +151,7 @@ pub(super) fn read_packed(path: &Path, unpacking: &Unpacking<'_>) -> Result<(Bas
     let packed = data.len();
     let squashfs = Squashfs::open(data, offset)?;
     let files = if unpacking.in_place { squashfs.files()? } else { sif::unpack(&squashfs, packed, unpacking.scratch)? };
-    Ok((scripts::read_config(files), Some(squashfs)))
+    Ok((scripts::read_config(files)?, Some(squashfs)))
 }
 
 /// `None` for a folder, which has no hash.
