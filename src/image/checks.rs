@@ -129,11 +129,12 @@ impl Image {
         }
         let start = self.files.data(path)?.head(256).ok()?;
         let line = String::from_utf8_lossy(start.strip_prefix(b"#!")?).into_owned();
-        line.lines()
-            .next()?
-            .split_whitespace()
-            .find(|word| *word != "/usr/bin/env" && !word.starts_with('-'))
-            .map(str::to_owned)
+        let mut words = line.lines().next()?.split_whitespace();
+        match words.next()? {
+            // As in `env -S NAME=value python`.
+            "/usr/bin/env" => words.find(|word| !word.starts_with('-') && !word.contains('=')).map(str::to_owned),
+            program => Some(program.to_owned()),
+        }
     }
 
     /// A relative path depends on where the container is started, so it's assumed to exist.

@@ -134,6 +134,8 @@ fn a_run_script_needs_its_mode_and_its_interpreter() {
     pack(&world, flags).exits(1).says("it isn't executable").says("chmod +x");
     Command::new("chmod").arg("+x").arg(world.path("job.py")).ran().ok();
     pack(&world, flags).exits(1).says("its interpreter, python3, isn't in the image").says("--pack");
+    world.write("job.py", "#!/usr/bin/env -S THREADS=1 sh -e\n");
+    pack(&world, flags).ok().never("warning");
 }
 
 #[test]
