@@ -82,7 +82,8 @@ impl NodeGroup {
 
 /// The GPU types in a GRES list: `gpu:a100:4(S:0,1),mps:400` gives `gpu:a100`.
 fn gpu_types(gres: &str) -> Vec<String> {
-    let without_sockets = Regex::new(r"\([^)]*\)").expect("a valid pattern").replace_all(gres, "");
+    static SOCKETS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\([^)]*\)").expect("a valid pattern"));
+    let without_sockets = SOCKETS.replace_all(gres, "");
     let types = without_sockets.split(',').filter_map(|item| match item.split(':').collect::<Vec<_>>()[..] {
         ["gpu", .., "0"] => None,
         ["gpu", kind, _, ..] if kind != "no_consume" => Some(format!("gpu:{kind}")),
