@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::activation::ACTIVATION;
-use super::tree::Tree;
 use super::{PACK, Packed, Remedies};
+use crate::disk;
 use crate::error::Result;
 use crate::image::files::{Layer, Node};
 use crate::image::{Image, PREFIX};
@@ -61,7 +61,8 @@ impl Image {
             let in_prefix = Path::new(PREFIX).join("lib").join(library.file_name().unwrap_or_default());
             if self.files.get(&in_prefix).is_some_and(|node| node.layer == Layer::Cuda) {
                 let (file, library) = (self.files.resolve(in_prefix), self.files.resolve_parent(library));
-                Tree::new(&mut self.files).link(&file, &library)?;
+                let target = disk::relative(file.parent().unwrap_or(&file), &library);
+                self.files.put(file, Node::symlink(target, Layer::Cuda))?;
             }
         }
         Ok(())
