@@ -82,7 +82,7 @@ fn an_older_lock_gives_only_what_the_environment_lacks() {
     Listing::of(&world.path("app.sif")).extract("/opt", &world.outside("opt"));
     let inside = "--project ../opt/cudapin --prefix ../opt/cudapin/cuda";
     world.run(&format!("verify {inside}")).ok();
-    world.run(&format!("run {inside} -- true")).ok();
+    world.run(&format!("run {inside} -- /bin/sh -c :")).ok();
     std::fs::remove_dir_all(world.outside("opt/pack/venv/lib/python3.11/site-packages/nvidia/cuda_runtime")).unwrap();
     world.run(&format!("verify {inside}")).exits(1).prints("libcudart.so.12");
 }
