@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::Inputs;
 use crate::host::{self, Probe, Reading};
 use crate::model::{Arch, Compatibility, CudaVersion, Gpu, LockedEnvironment, Target};
-use crate::resolve::has_forward_driver_for;
+use crate::resolve::can_use_forward_driver;
 
 #[derive(Clone)]
 pub struct Machine {
@@ -114,8 +114,9 @@ pub fn add_forward_driver(mut machines: Vec<Machine>, locked: &LockedEnvironment
     if locked.compatibility != Compatibility::Forward {
         return machines;
     }
-    for machine in machines.iter_mut().filter(|it| has_forward_driver_for(&locked.packages, it.reading.driver.as_ref()))
-    {
+    let can_use_it =
+        |reading: &Reading| can_use_forward_driver(&locked.packages, reading.driver.as_ref(), &reading.gpus);
+    for machine in machines.iter_mut().filter(|machine| can_use_it(&machine.reading)) {
         machine.forward = Some(ForwardDriver { cuda: locked.cuda.series, folder: PathBuf::new(), is_loaded: true });
     }
     machines

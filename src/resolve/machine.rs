@@ -51,7 +51,7 @@ pub fn why_cannot_run(
 }
 
 /// Whether the packages include a forward-compatibility driver that works on top of `driver`.
-pub fn has_forward_driver_for(packages: &[Package], driver: Option<&Version>) -> bool {
+fn has_forward_driver_for(packages: &[Package], driver: Option<&Version>) -> bool {
     let compat = packages.iter().find(|package| package.component == Component::COMPAT);
     let compat_cuda = compat.and_then(|package| HARDWARE.cuda_for_driver(&package.version));
     compat_cuda.zip(driver).is_some_and(|(cuda, driver)| HARDWARE.runs_forward(cuda, driver.major()))

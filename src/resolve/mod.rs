@@ -19,7 +19,7 @@ mod unknown_gpus;
 mod warnings;
 
 pub use assess::{Assessment, DriverFit, driver_fit, gpu_obstacle};
-pub use machine::{can_use_forward_driver, gpu_problem, has_forward_driver_for, why_cannot_load, why_cannot_run};
+pub use machine::{can_use_forward_driver, gpu_problem, why_cannot_load, why_cannot_run};
 pub use node::{Choice, choose_environment, other_stack};
 pub use split::{Group, split};
 pub use warnings::{header_clash, warnings};

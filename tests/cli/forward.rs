@@ -92,3 +92,13 @@ fn no_visible_gpu_is_not_a_failure_of_forward_compatibility() {
     world.unset("CUDA_VISIBLE_DEVICES").set("DOUBLE_FAULT", "forward=100");
     world.run("test").exits(1).says("forward-compatibility driver didn't start (error 100)");
 }
+
+#[test]
+fn doctor_counts_on_it_only_for_a_data_centre_gpu() {
+    let world = World::with_extras();
+    world.run(INSTALL_FORWARD).ok();
+    crate::doctor_python::Venv(&world, "venv").torch();
+    let doctor = |gpu: &str| world.run(&format!("doctor venv --driver 535.183.01 --gpu {gpu}"));
+    doctor("a100").prints("under forward compatibility");
+    doctor("rtx3090").prints("minor compatibility").never("under forward compatibility");
+}
