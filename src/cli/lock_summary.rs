@@ -76,11 +76,25 @@ pub fn in_lines(components: impl Iterator<Item = String>) -> Vec<String> {
     components.collect_vec().chunks(PER_LINE).map(|line| line.join("   ")).collect()
 }
 
+fn describe_empty_set(suppliers: &[Consumer]) -> String {
+    let shortfall = |consumer: &Consumer| {
+        let unmet = consumer.python.as_ref()?.unmet_components().join(" or ");
+        (!unmet.is_empty()).then(|| format!("{} has no {unmet} that all its frameworks accept", consumer.location()))
+    };
+    let shortfalls = suppliers.iter().filter_map(shortfall).join(", and ");
+    if !shortfalls.is_empty() {
+        return format!("  Nothing to install, but {shortfalls}");
+    }
+    format!(
+        "  Nothing to install: {} supplies all that is needed",
+        suppliers.iter().map(Consumer::location).join(" and ")
+    )
+}
+
 fn describe_components(lock: &LockSummary, package_set: &PackageSet) -> String {
     let arch = package_set.arch();
     if package_set.packages.is_empty() {
-        let suppliers = lock.python.iter().map(Consumer::location).join(" and ");
-        return format!("  Nothing to install: {suppliers} supplies all that is needed");
+        return describe_empty_set(&lock.python);
     }
     let shown = lock.packages.iter().filter(|package| package.arch == arch && package.component.is_shown());
     let names = shown.map(|package| format!("{} {}", package.component, package.version)).unique();

@@ -67,6 +67,14 @@ impl PythonRecord {
         cuda.major() == release.series.major && asked.is_some_and(|range| !range.overlaps(cuda))
     }
 
+    /// The components of which the frameworks accept no version in common, or not the supplied one.
+    pub fn unmet_components(&self) -> impl Iterator<Item = Component> {
+        self.versions.iter().filter_map(|(component, range)| {
+            let supplied = self.supplies.get(component).and_then(Option::as_ref);
+            (range.is_empty() || supplied.is_some_and(|version| !range.contains(version))).then_some(*component)
+        })
+    }
+
     /// Such as `torch 2.6.0 for CUDA 12.4`.
     pub fn describe_frameworks(&self) -> String {
         self.frameworks.iter().map(|(name, framework)| framework.describe(name)).join(" and ")

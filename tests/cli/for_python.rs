@@ -445,3 +445,19 @@ fn a_python_that_needs_a_newer_glibc_than_a_target_gets_a_warning() {
     std::os::unix::fs::symlink("/bin/sh", world.path(".venv/bin/python")).unwrap();
     install("2.25").ok().never("The Python of");
 }
+
+#[test]
+fn an_environment_with_a_version_that_a_framework_refuses_does_not_supply_all() {
+    let world = with_torch(World::bare());
+    let lock = || world.run(&format!("lock --dry-run --driver 550 --for .venv {X86}"));
+    lock().ok().prints("./.venv supplies all that is needed");
+    for range in [">=9.8", ">=9,<8"] {
+        wheel(
+            &world,
+            "torch-2.6.0",
+            &[&format!("nvidia-cudnn-cu12{range}")],
+            &[("torch/version.py", b"cuda = '12.4'\n")],
+        );
+        lock().ok().prints("but ./.venv has no cudnn that all its frameworks accept").never("all that is needed");
+    }
+}
