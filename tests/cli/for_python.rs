@@ -461,3 +461,14 @@ fn an_environment_with_a_version_that_a_framework_refuses_does_not_supply_all() 
         lock().ok().prints("but ./.venv has no cudnn that all its frameworks accept").never("all that is needed");
     }
 }
+
+#[test]
+fn advice_does_not_add_an_entry_that_for_already_has() {
+    let world = World::bare();
+    tensorflow(&world);
+    world.write("cudapin.yaml", "cuda: 12\n");
+    let doctor = || world.run("doctor .venv --driver 550 --gpu a100");
+    doctor().prints("Set `for: [./.venv]` in cudapin.yaml and run `cudapin install`");
+    world.write("cudapin.yaml", "for: [.venv]\n");
+    doctor().prints("Run `cudapin install`").never("Set `for");
+}

@@ -12,10 +12,10 @@ use itertools::Itertools;
 
 use super::Project;
 use crate::catalog::preset;
-use crate::inspect;
 use crate::model::{Component, ComponentSpec, Consumer, LockedEnvironment, format_1};
 use crate::process::Process;
 use crate::util::text;
+use crate::{disk, inspect};
 
 /// What the project asks for now. Advice is a sentence with no full stop, so that a purpose can follow it.
 #[derive(Clone, Default)]
@@ -30,6 +30,8 @@ pub struct Advice {
     added_by_flag: Vec<ComponentSpec>,
     without: BTreeSet<Component>,
     consumers: Vec<ConsumerValue>,
+    /// The paths under `for` in `cudapin.yaml`.
+    configured_paths: Vec<PathBuf>,
     /// The consumers of a format 1 lock, which take on a newer component only with `--upgrade`.
     format_1_consumers: Vec<String>,
 }
@@ -50,6 +52,7 @@ impl Project {
             root: self.root.clone(),
             has_config: self.config.is_some(),
             config_place: self.config_place(),
+            configured_paths: self.configured_consumer_paths(process).collect(),
             ..Advice::default()
         };
         if let Some(config) = &self.config {
@@ -106,6 +109,9 @@ impl Advice {
         let is_newer = Component::of_library(library).is_some_and(|component| !format_1::can_request(component));
         let needs_upgrade = is_newer && self.format_1_consumers.contains(&name);
         let command = self.process.advise(if needs_upgrade { "install --upgrade" } else { "install" });
+        if self.configured_paths.iter().any(|path| disk::real_path(path) == disk::real_path(program)) {
+            return format!("Run `{command}`");
+        }
         if self.has_config {
             // The lock's name for a program outside the project is only its file name.
             let is_inside = program == self.root.join(&name);
