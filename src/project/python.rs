@@ -115,7 +115,6 @@ impl SettingSources<'_> {
         if facts.is_empty() {
             return Ok(None);
         }
-        self.process.reporter.warn_all(facts.conflicts(name));
         // With no framework, or only one that is mostly there for the CPU, it's the other packages that use CUDA.
         let needs_scan = environment.cuda_builds().iter().all(Build::is_incidental);
         let path = match locked.and_then(|locked| locked.python.as_ref()?.path.clone()) {
@@ -123,6 +122,7 @@ impl SettingSources<'_> {
             Some(recorded) if self.overrides.consumers.is_empty() => recorded,
             _ => self.project.path_to(environment),
         };
+        self.process.reporter.warn_all(facts.conflicts(&path));
         if let Some(locked) = locked
             && locked.python.is_some()
             && !needs_scan

@@ -68,7 +68,7 @@ impl Assessment {
             self.obstacles.push(obstacle);
         } else if let Some(consumer) = request.consumers.iter().find(|consumer| consumer.ptx) {
             // Minor compatibility runs machine code only: a driver can't compile PTX from a newer release.
-            self.obstacles.push(Obstacle::Ptx { driver, consumer: consumer.name.clone() });
+            self.obstacles.push(Obstacle::Ptx { driver, consumer: consumer.location().to_owned() });
         } else {
             self.minor_compatibility_on = Some(driver);
         }

@@ -146,7 +146,7 @@ fn newest_fit(catalog: &Catalog, request: &Request, targets: &[Target]) -> Optio
 fn major_version_hint(request: &Request, all: &[Assessment]) -> Option<String> {
     let needs = request.consumers.iter().filter_map(|consumer| {
         all.iter().flat_map(|assessment| &assessment.obstacles).find_map(|obstacle| match obstacle {
-            Obstacle::Major { component, consumer: name, needs, .. } if *name == consumer.name => {
+            Obstacle::Major { component, consumer: name, needs, .. } if name == consumer.location() => {
                 Some(format!("{name} needs {component} {}", needs.iter().join(" or ")))
             }
             _ => None,

@@ -11,7 +11,7 @@ pub fn release_obstacles(request: &Request, release: ReleaseVersion) -> impl Ite
     let unsuited =
         request.python_consumers().filter(move |(_, python)| !python.accepts(release, request.cuda.as_ref()));
     unsuited.filter_map(|(consumer, python)| {
-        Some(Obstacle::PythonRelease { consumer: consumer.name.clone(), needs: python.cuda.clone()? })
+        Some(Obstacle::PythonRelease { consumer: consumer.location().to_owned(), needs: python.cuda.clone()? })
     })
 }
 
@@ -41,7 +41,7 @@ pub fn reason(request: &Request, release: ReleaseVersion) -> Option<String> {
     let (consumer, _) = request.python_consumers().find(|(_, python)| {
         python.cuda.as_ref().is_some_and(|cuda| cuda.parts().len() > 1) && python.is_of_release(release)
     })?;
-    Some(format!("the release that {} uses", consumer.name))
+    Some(format!("the release that {} uses", consumer.location()))
 }
 
 /// For when nothing fits: the way out is another build of the framework.
@@ -52,7 +52,7 @@ pub fn hints(request: &Request, nearest: &Assessment) -> Vec<String> {
         if let Some(first) = python.frameworks.keys().next().filter(|_| is_build_at_fault) {
             hints.push(format!(
                 "{} has {}. `cudapin pick {first}`, with the same targets, names a build that runs on them.",
-                consumer.name,
+                consumer.location(),
                 python.describe_frameworks()
             ));
         }
@@ -98,7 +98,7 @@ fn platform_problem(name: &str, build: &FrameworkRecord, targets: &[Target]) -> 
 pub fn warnings(request: &Request, release: ReleaseVersion, targets: &[Target], packages: &[Package]) -> Vec<String> {
     let mut warnings = Vec::new();
     for (consumer, python) in request.python_consumers() {
-        let name = &consumer.name;
+        let name = consumer.location();
         match &python.cuda {
             None if request.cuda.is_none() && consumer.has_frameworks() && !consumer.limits_majors() => warnings.push(format!(
                 "Nothing in {name} says which CUDA major its {} is for, so {} is a guess. Name it with --cuda, like --cuda 12.",

@@ -241,7 +241,7 @@ impl<'a> Selector<'a> {
             if candidates.is_empty() {
                 self.obstacles.push(Obstacle::Major {
                     component,
-                    consumer: consumer.name.clone(),
+                    consumer: consumer.location().to_owned(),
                     needs: majors.clone(),
                     has: first[0].version.major(),
                 });
@@ -257,7 +257,7 @@ impl<'a> Selector<'a> {
             };
             candidates.retain(|candidate| needs.contains(&candidate[0].version));
             if candidates.is_empty() {
-                let (consumer, needs) = (consumer.name.clone(), needs.clone());
+                let (consumer, needs) = (consumer.location().to_owned(), needs.clone());
                 self.obstacles.push(Obstacle::PythonVersion { component, consumer, needs });
                 self.packages.extend(first);
                 return;

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::install::{Options, Outcome, Step, install_with_edit};
 use super::{Context, LockMode, PerEnvironment};
 use crate::error::{Error, Result};
-use crate::model::{Component, ComponentSpec, ReleaseVersion, Request};
+use crate::model::{Component, ComponentSpec, Consumer, ReleaseVersion, Request};
 use crate::process::Process;
 use crate::project::{ComponentEdit, ListEdit, Overrides, Project, SettingSources};
 
@@ -86,7 +86,7 @@ fn plan_removal(
         if !is_there {
             let place = project.environment_name.as_ref().map(|name| format!(" from {name}")).unwrap_or_default();
             context.reporter().warn(format_args!("There is no {component} to remove{place}."));
-        } else if let names = consumers.map(|consumer| &consumer.name).join(" and ")
+        } else if let names = consumers.map(Consumer::location).join(" and ")
             && !names.is_empty()
         {
             context.reporter().warn(format_args!("Without {component}, {names} may not build or run."));

@@ -111,7 +111,7 @@ impl<'a> PythonEnvironments<'a> {
             format!(
                 "The lock leaves {} to the packages in {}, and no active Python environment has them. Install them, and activate it.",
                 record.supplied_names(),
-                consumer.name
+                consumer.location()
             )
         });
         not_installed.chain(self.unlike_pins()).collect()
@@ -122,7 +122,7 @@ impl<'a> PythonEnvironments<'a> {
     pub fn unlike_pins(&self) -> Vec<String> {
         let warning = |(consumer, pins, survey): &(&Consumer, &PythonRecord, Option<Survey>)| {
             let Survey { root, contents, .. } = survey.as_ref().filter(|_| pins.path.is_none())?;
-            let (shown, file, cuda) = (self.context.process.show(root), &consumer.name, self.locked.cuda);
+            let (shown, file, cuda) = (self.context.process.show(root), consumer.location(), self.locked.cuda);
             let is_as_pinned = pins.frameworks.values().all(|framework| framework.cuda.is_some())
                 && pins.cuda.as_ref().zip(contents.cuda.as_ref()).is_some_and(|(one, other)| cuda_agrees(one, other));
             let problem = if !is_as_pinned && !contents.is_of_release(cuda) {

@@ -472,3 +472,14 @@ fn advice_does_not_add_an_entry_that_for_already_has() {
     world.write("cudapin.yaml", "for: [.venv]\n");
     doctor().prints("Run `cudapin install`").never("Set `for");
 }
+
+#[test]
+fn messages_call_an_environment_outside_the_project_by_its_path() {
+    let world = with_torch(World::bare());
+    jax(&world);
+    std::fs::rename(world.path(".venv"), world.outside("env")).unwrap();
+    let locked = world.run(&format!("lock --driver 550 --for ../env {X86}"));
+    locked.ok().prints("the release that ../env uses").says("In ../env, ").says("../env has cudnn").never(" ./env");
+    world.run("remove cudnn --dry-run").says("Without cudnn, ../env may not").never(" ./env");
+    world.run("lock --cuda 11").exits(1).says("of ../env").never(" ./env");
+}

@@ -45,7 +45,7 @@ pub fn request_problems(locked: &LockedEnvironment) -> Vec<String> {
         let has = version.major();
         for consumer in &request.consumers {
             if let Some(needs) = consumer.components.get(component).filter(|it| !it.is_empty() && !it.contains(&has)) {
-                let (consumer, needs) = (consumer.name.clone(), needs.clone());
+                let (consumer, needs) = (consumer.location().to_owned(), needs.clone());
                 problems.push(format!("it {}", Obstacle::Major { component: *component, consumer, needs, has }));
             }
         }
@@ -94,7 +94,7 @@ fn compatibility_problem(locked: &LockedEnvironment, minor_on: Option<String>) -
     let (cuda, stated) = (locked.cuda, locked.compatibility);
     if let Some(driver) = minor_on {
         if let Some(consumer) = locked.request.consumers.iter().find(|consumer| consumer.ptx) {
-            return Some(describe(locked, &Obstacle::Ptx { driver, consumer: consumer.name.clone() }));
+            return Some(describe(locked, &Obstacle::Ptx { driver, consumer: consumer.location().to_owned() }));
         }
         return (stated != Compatibility::Minor)
             .then(|| format!("it says `{stated}`, but CUDA {cuda} is newer than {driver}"));
