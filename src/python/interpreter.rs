@@ -61,3 +61,9 @@ fn ask(interpreter: &Path) -> Option<PythonVersion> {
     let outcome = child::run(Command::new(interpreter).args(["-E", "-S", "-c", PRINT_VERSION]), START_LIMIT).ok()?;
     outcome.stdout.lines().last()?.parse().ok()
 }
+
+/// Whether a Python's file belongs to the system. Each machine has its own copy of those, so the glibc that this copy needs
+/// says nothing about another machine. `real_path` has no symlinks.
+pub fn is_system_file(real_path: &Path) -> bool {
+    ["/usr", "/bin", "/lib", "/lib64"].iter().any(|folder| real_path.starts_with(folder))
+}

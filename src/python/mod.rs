@@ -18,7 +18,7 @@ pub use build::{Build, BuiltFor};
 pub use environment::{Environment, EnvironmentKind, has_site_packages_name};
 pub use facts::{Facts, FrameworkFacts};
 pub use installed::{Installed, Origin, normalised_name, release_of};
-pub use interpreter::FoundPython;
+pub use interpreter::{FoundPython, is_system_file};
 pub use own_cuda::CudaFolders;
 pub use pins::{PinFile, PinFormat, Pinned};
 pub use supplied::Supplied;

@@ -7,14 +7,14 @@ use itertools::Itertools;
 use super::Context;
 use crate::activate::ShellEnvironment;
 use crate::catalog::cuda_agrees;
-use crate::doctor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::HostSystem;
 use crate::model::{Arch, Consumer, Kind, LockedEnvironment, PackageSet, PythonRecord, Version};
 use crate::prefix::{Prefix, State};
 use crate::process::Process;
 use crate::project::{Project, describe_python_change};
-use crate::python::{CudaFolders, Environment, SavedSurveys, Survey};
+use crate::python::{CudaFolders, Environment, SavedSurveys, Survey, is_system_file};
+use crate::{disk, doctor};
 
 /// Where uv, and most people, put a project's environment.
 const USUAL_NAMES: [&str; 2] = [".venv", "venv"];
@@ -180,13 +180,11 @@ impl<'a> PythonEnvironments<'a> {
     }
 }
 
-/// The newest glibc that an environment's interpreter and its libraries need. Each machine has its own copy of the system's
-/// files, so those don't count.
+/// The newest glibc that an environment's interpreter and its libraries need, apart from the system's files.
 fn glibc_of_python(root: &Path) -> Option<Version> {
-    let is_systems = |path: PathBuf| ["/usr", "/bin", "/lib", "/lib64"].iter().any(|folder| path.starts_with(folder));
     let system = HostSystem::new(&Process::default());
     let loader = system.load(&Environment::at(root)?.interpreter()?)?;
-    let own = loader.loaded().filter(|found| !found.path.canonicalize().is_ok_and(is_systems));
+    let own = loader.loaded().filter(|found| !is_system_file(&disk::real_path(&found.path)));
     own.filter_map(|found| found.needs.glibc.clone()).max()
 }
 

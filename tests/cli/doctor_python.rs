@@ -246,6 +246,13 @@ fn a_glibc_that_only_python_needs_calls_for_another_python() {
     let source = "void *reallocarray(void *, unsigned long, unsigned long); void *grow(void *p) { return reallocarray(p, 1, 1); }";
     world.library("python/libpython3.11.so.1.0", source, "");
     let flags = "python/libpython3.11.so.1.0 -Wl,-rpath,$ORIGIN/../../python";
-    world.compile("venv/bin/python", "int main(void) { return 0; }", flags);
+    // A library stands for the interpreter, because a program's start-up code may need a newer glibc still.
+    world.library("venv/bin/python", "", flags);
     check("2.25").prints("Python's libpython3.11.so.1.0 needs glibc 2.26").prints("another Python").never("pick");
+    world.library("venv/bin/python", source, "");
+    check("2.25").prints("Python's python needs glibc 2.26").prints("another Python");
+
+    std::fs::remove_file(world.path("venv/bin/python")).unwrap();
+    std::os::unix::fs::symlink("/bin/sh", world.path("venv/bin/python")).unwrap();
+    doctor(&world, &format!("venv {A100} --glibc 2.25"), "true", "");
 }

@@ -11,7 +11,7 @@ use crate::elf::GpuCode;
 use crate::elf::loader::Object;
 use crate::inspect::file_name;
 use crate::model::{Component, Version, major_of};
-use crate::python::Build;
+use crate::python::{Build, is_system_file};
 use crate::toolkit::CudaLibrary;
 
 fn describe(lacks: &[&Lack]) -> String {
@@ -22,10 +22,12 @@ fn components(lacks: &[&Lack]) -> String {
     lacks.iter().map(|lack| lack.component).join(", ")
 }
 
-/// The newest glibc that the process's libraries need, and the last one that needs it. The interpreter is left out, because
-/// each machine has its own copy of a system's Python.
+/// The newest glibc that the process's libraries need, and the last one that needs it. The interpreter counts too, unless
+/// it's the system's.
 fn newest_glibc(objects: &[Object]) -> Option<(Version, GlibcFile)> {
-    let needs = objects.iter().skip(1).filter_map(|object| Some((loaded::glibc_needed(object.found.iter())?, object)));
+    let has_systems_python = objects.first()?.found.as_ref().is_some_and(|python| is_system_file(&python.path));
+    let own = objects.iter().skip(usize::from(has_systems_python));
+    let needs = own.filter_map(|object| Some((loaded::glibc_needed(object.found.iter())?, object)));
     let (glibc, object) = needs.max_by(|(one, _), (other, _)| one.cmp(other))?;
     let mut chain = std::iter::successors(Some(object), |object| objects.get(object.parent?));
     let is_pythons = !chain.any(|object| object.by_dlopen);
