@@ -111,6 +111,7 @@ impl SettingSources<'_> {
         name: &str,
     ) -> Result<Option<(Consumer, Vec<FileNeed>)>> {
         let facts = environment.own_cuda().facts;
+        environment.check_records_were_read()?;
         let locked = self.locked_consumer(name).filter(|_| !self.upgrade);
         if facts.is_empty() {
             return Ok(None);
@@ -133,6 +134,7 @@ impl SettingSources<'_> {
         }
         let mut consumer = facts.consumer(name, Some(path))?;
         consumer.python.iter_mut().for_each(|record| add_platforms(record, environment));
+        environment.check_records_were_read()?;
         let mut file_needs = Vec::new();
         if needs_scan {
             file_needs = inspect::needs_under(self.process, &environment.root)?;

@@ -9,6 +9,7 @@ use itertools::Itertools;
 
 use super::Installed;
 use crate::disk::{FileSystem, Local};
+use crate::error::Result;
 use crate::model::Version;
 use crate::process::Process;
 use crate::util::text;
@@ -127,6 +128,11 @@ impl Environment {
     /// The installed package that `pattern` matches, in which one `*` stands for any text.
     pub fn package(&self, pattern: &str) -> Option<&Installed> {
         self.packages.iter().find(|package| text::matches(pattern, &package.name))
+    }
+
+    /// Call this before relying on what was read from the packages. See [`Installed::check_records_were_read`].
+    pub fn check_records_were_read(&self) -> Result<()> {
+        self.packages.iter().try_for_each(Installed::check_records_were_read)
     }
 
     /// The file that Python would find at this path below site-packages.

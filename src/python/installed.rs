@@ -2,13 +2,15 @@
 //! folders, because that is quick on a network filesystem; a package's files are read when they're asked for.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 use serde::Deserialize;
 
 use crate::disk::FileSystem;
+use crate::error::{Error, Result};
 use crate::model::{Arch, Version};
+use crate::util::text;
 
 /// For one package's list of files. TensorFlow's is about 2 MiB.
 const MAX_RECORD_BYTES: u64 = 64 << 20;
@@ -21,6 +23,8 @@ pub struct Installed {
     pub version: String,
     pub origin: Origin,
     file_system: Arc<dyn FileSystem>,
+    /// The first of its records that was too large to read. Clones share it.
+    oversized_record: Arc<OnceLock<PathBuf>>,
 }
 
 #[derive(Clone, Debug)]
@@ -84,6 +88,7 @@ impl Installed {
                 version: version.to_owned(),
                 origin,
                 file_system: Arc::clone(files),
+                oversized_record: Arc::default(),
             })
         };
         files.names_in(site).iter().filter_map(|name| wheel(name.to_str()?)).collect()
@@ -99,6 +104,7 @@ impl Installed {
                 version: version.to_owned(),
                 origin,
                 file_system: Arc::clone(files),
+                oversized_record: Arc::default(),
             })
         };
         files.names_in(&records).iter().filter_map(|name| package(name.to_str()?)).collect()
@@ -174,8 +180,21 @@ impl Installed {
         paths_data.paths.iter().filter(was_edited).map(|file| root.join(&file.path)).collect()
     }
 
+    /// Fails if an earlier answer is incomplete, because a record was too large to read. It reads nothing itself.
+    pub fn check_records_were_read(&self) -> Result<()> {
+        let Some(path) = self.oversized_record.get() else { return Ok(()) };
+        let limit = text::size(MAX_RECORD_BYTES);
+        Err(Error::invalid_input(format!("{} is over the limit of {limit} for a package's metadata", path.display()))
+            .hint(format!("It may be damaged. Install {} again.", self.name)))
+    }
+
     fn read_record(&self, path: &Path) -> String {
-        self.file_system.text(path, MAX_RECORD_BYTES).unwrap_or_default()
+        let bytes = self.file_system.head(path, MAX_RECORD_BYTES + 1).unwrap_or_default();
+        if bytes.len() as u64 > MAX_RECORD_BYTES {
+            self.oversized_record.get_or_init(|| path.to_owned());
+            return String::new();
+        }
+        text::decode(&bytes)
     }
 
     fn read_conda_record(&self, path: &Path) -> CondaRecord {

@@ -483,3 +483,19 @@ fn messages_call_an_environment_outside_the_project_by_its_path() {
     world.run("remove cudnn --dry-run").says("Without cudnn, ../env may not").never(" ./env");
     world.run("lock --cuda 11").exits(1).says("of ../env").never(" ./env");
 }
+
+#[test]
+fn metadata_over_the_limit_is_named_and_not_taken_for_empty() {
+    for file in [
+        format!("{SITE}/torch-2.6.0.dist-info/METADATA"),
+        format!("{SITE}/nvidia_cudnn_cu12-9.1.0.70.dist-info/RECORD"),
+        ".venv/conda-meta/libcublas-12.4.5.8-0.json".to_owned(),
+    ] {
+        let world = with_torch(World::bare());
+        world.write(&file, "");
+        std::fs::File::create(world.path(&file)).unwrap().set_len((64 << 20) + 1).unwrap();
+        let message = format!("{file} is over the limit of 64");
+        world.run("lock --driver 550 --for .venv").exits(2).says(&message);
+        world.run("doctor .venv").says(&message);
+    }
+}

@@ -100,6 +100,9 @@ impl<'a> Surroundings<'a> {
             report.findings.extend(clashes::check(self, &self.rivals_of_wheels()));
             subjects.extend(self.runtimes());
         }
+        if let Err(error) = environment.check_records_were_read() {
+            self.inputs.process.reporter.warn(format_args!("{error}, so the findings may be wrong."));
+        }
         // Most images have a system's Python, which is worth a line only if it uses CUDA.
         let is_users_own = matches!(environment.kind, EnvironmentKind::Venv | EnvironmentKind::Conda);
         if !subjects.is_empty() || !self.is_image || is_users_own {

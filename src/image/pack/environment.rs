@@ -185,8 +185,11 @@ impl Packer<'_> {
         // Reading every file would take as long as writing the image, so this reads those that can hold a path.
         let conda_roots = [&self.real_root].into_iter().chain(self.base.as_ref().map(|base| &base.prefix));
         let conda_packages = conda_roots.filter(|root| is_conda(root)).filter_map(|root| Environment::at(root));
-        let recorded: HashSet<PathBuf> =
-            conda_packages.flat_map(|conda| conda.packages).flat_map(|package| package.files_with_prefix()).collect();
+        let mut recorded = HashSet::new();
+        for package in conda_packages.flat_map(|conda| conda.packages) {
+            recorded.extend(package.files_with_prefix());
+            package.check_records_were_read()?;
+        }
         let [bin, etc, kernels] = ["bin", "etc", "share/jupyter/kernels"].map(|folder| self.root.join(folder));
         let python = bin.join("python");
         let has_python = self.tree.files.data(&python).is_some();

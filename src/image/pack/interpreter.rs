@@ -150,6 +150,7 @@ impl BasePython {
                 let requirements = package.requirements();
                 names.extend(requirements.iter().filter_map(|spec| spec.split(' ').next()).map(normalised_name));
                 files.extend(package.files());
+                package.check_records_were_read()?;
             }
         }
         let folders: BTreeSet<&Path> = files.iter().flat_map(|file| file.ancestors()).collect();

@@ -87,6 +87,7 @@ pub fn adopt_environments(
     let mut adopted = Vec::new();
     for environment in &packed.environments {
         let (root, facts) = (&environment.source.root, environment.source.own_cuda().facts);
+        environment.source.check_records_were_read()?;
         if !has_cuda(&facts) {
             continue;
         }
