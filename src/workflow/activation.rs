@@ -109,6 +109,17 @@ impl Activation {
         }
     }
 
+    /// For a command that starts a build, or writes a build tool's settings.
+    pub fn warn_of_unpinned_nvcc(&self, context: &Context) -> Result<()> {
+        let Some(nvcc) = self.environment.unpinned_nvcc(&context.process) else { return Ok(()) };
+        let add = context.advice(&context.project()?).add(&[Component::NVCC]);
+        context.reporter().warn(format_args!(
+            "The prefix has no nvcc, so a build may use {} and its toolkit. {add} to get the pinned one.",
+            nvcc.display()
+        ));
+        Ok(())
+    }
+
     /// For a modulefile's `whatis`.
     pub fn describe(&self) -> String {
         format!("CUDA {}, {}", self.cuda, if self.is_pinned { "installed by cudapin" } else { "not pinned" })

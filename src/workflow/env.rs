@@ -135,6 +135,9 @@ fn render(context: &Context, format: Format, torch_cuda: Option<TorchCuda>) -> R
     if let Some(problem) = compiler_problem {
         reporter.note(format_args!("For builds: {problem}."));
     }
+    if matches!(format, Format::Cargo | Format::Cmake) {
+        activation.warn_of_unpinned_nvcc(context)?;
+    }
     if let Some(path) = environment.folders().find(|path| path.to_str().is_none()) {
         return Err(Error::usage(format!("{} isn't valid UTF-8, so it can't be printed exactly", path.display()))
             .hint("Use `cudapin run`, or another --prefix."));

@@ -25,12 +25,8 @@ pub fn run(context: &Context, program: &OsStr, arguments: &[OsString]) -> Result
     if is_build && let Some(problem) = &activation.compiler_problem {
         context.reporter().warn(format_args!("{problem}."));
     }
-    if is_build && let Some(nvcc) = activation.environment.unpinned_nvcc(&context.process) {
-        let add = context.advice(&context.project()?).add(&[Component::NVCC]);
-        context.reporter().warn(format_args!(
-            "The prefix has no nvcc, so a build may use {} and its toolkit. {add} to get the pinned one.",
-            nvcc.display()
-        ));
+    if is_build {
+        activation.warn_of_unpinned_nvcc(context)?;
     }
     context.reporter().warn_all(activation.environment.ignored_gpus_warning(&context.process, program, arguments));
     let mut command = Command::new(program);
