@@ -35,6 +35,11 @@ impl Process {
         Ok(Self { variables: std::env::vars_os().collect(), cwd, reporter, place_flags: Vec::new() })
     }
 
+    /// The same process, whose messages go nowhere.
+    pub fn silenced(&self) -> Self {
+        Self { reporter: Arc::new(Silent), ..self.clone() }
+    }
+
     /// Describes another process, such as one that would start in an image.
     pub fn with_variables<'a>(variables: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
         Self {

@@ -4,7 +4,6 @@
 //! initialise it, on the machine that runs the program.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use super::libraries::{self, Api, CUDA_NO_DEVICE, LibraryInfo};
 use super::wait::{self, probe_timeout};
@@ -13,7 +12,6 @@ use crate::catalog::HARDWARE;
 use crate::error::Result;
 use crate::model::CudaVersion;
 use crate::process::Process;
-use crate::reporter::Silent;
 use crate::util::child::{self, Ending};
 
 /// The hidden subcommand that activation scripts call, because they may be loaded later or on another machine. It exits
@@ -63,7 +61,5 @@ pub fn decide(process: &Process, folder: &Path, cuda: CudaVersion) -> Result<Dec
 
 /// Like [`decide`], with no note about a slow driver. A Tcl modulefile takes any output on stderr for a failure.
 pub fn decide_for_script(process: &Process, folder: &Path, cuda: CudaVersion) -> Result<Decision> {
-    let mut quiet = process.clone();
-    quiet.reporter = Arc::new(Silent);
-    decide(&quiet, folder, cuda)
+    decide(&process.silenced(), folder, cuda)
 }

@@ -1,7 +1,7 @@
 //! What every use case starts from: the process, and where the project, prefix, cache and catalog are.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
@@ -10,7 +10,7 @@ use crate::model::{Arch, LockedEnvironment};
 use crate::prefix::{Installed, Prefix, State};
 use crate::process::Process;
 use crate::project::{Advice, Project};
-use crate::reporter::{Reporter, Silent};
+use crate::reporter::Reporter;
 use crate::store::Store;
 use crate::util::text;
 use crate::{disk, slurm};
@@ -40,6 +40,15 @@ pub struct Context {
     pub given: Places,
     /// Set once the project has been found, and narrowed to an environment if it has any.
     pub(super) selected: Option<Project>,
+    /// Shared by the contexts of all environments, so that the file is read once.
+    catalog: Arc<OnceLock<Result<LoadedCatalog>>>,
+    catalog_warning: Arc<Once>,
+}
+
+struct LoadedCatalog {
+    catalog: Catalog,
+    /// Why the last `catalog update` isn't part of it.
+    update_error: Option<Error>,
 }
 
 impl Context {
@@ -61,7 +70,7 @@ impl Context {
             catalog: place(flags.catalog, "--catalog", "CUDAPIN_CATALOG"),
             environment: flags.environment,
         };
-        Self { process, given, selected: None }
+        Self { process, given, selected: None, catalog: Arc::default(), catalog_warning: Arc::new(Once::new()) }
     }
 
     pub(super) fn reporter(&self) -> &dyn Reporter {
@@ -70,9 +79,8 @@ impl Context {
 
     /// For work whose notes and warnings the user gets from another step.
     pub(super) fn silenced(&self) -> Self {
-        let mut context = self.clone();
-        context.process.reporter = Arc::new(Silent);
-        context
+        // A warning that nobody sees must not count as given.
+        Self { process: self.process.silenced(), catalog_warning: Arc::new(Once::new()), ..self.clone() }
     }
 
     /// If the project has named environments, it's narrowed to the one that was selected or named.
@@ -179,18 +187,26 @@ impl Context {
 
     /// The catalog that was given. Otherwise the built-in one, merged with the last `catalog update`.
     pub(super) fn catalog(&self) -> Result<Catalog> {
+        let loaded = self.catalog.get_or_init(|| self.load_catalog()).as_ref().map_err(Error::clone)?;
+        if let Some(error) = &loaded.update_error {
+            self.catalog_warning.call_once(|| {
+                self.reporter()
+                    .warn(format_args!("{error}. The built-in catalog is used until `cudapin catalog update`."));
+            });
+        }
+        Ok(loaded.catalog.clone())
+    }
+
+    fn load_catalog(&self) -> Result<LoadedCatalog> {
         if let Some(path) = &self.given.catalog {
-            return Catalog::read(path);
+            return Ok(LoadedCatalog { catalog: Catalog::read(path)?, update_error: None });
         }
         let updated = self.store().ok().map(|store| store.catalog_path()).filter(|path| path.exists());
         Ok(match updated.map(|path| Catalog::read(&path)) {
-            Some(Ok(updated)) => updated.merged_with(Catalog::built_in()),
-            Some(Err(error)) => {
-                self.reporter()
-                    .warn(format_args!("{error}. The built-in catalog is used until `cudapin catalog update`."));
-                Catalog::built_in()
+            Some(Ok(updated)) => {
+                LoadedCatalog { catalog: updated.merged_with(Catalog::built_in()), update_error: None }
             }
-            None => Catalog::built_in(),
+            unread => LoadedCatalog { catalog: Catalog::built_in(), update_error: unread.and_then(Result::err) },
         })
     }
 

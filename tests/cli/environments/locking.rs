@@ -131,3 +131,14 @@ fn gaining_renaming_and_dropping_environments_keep_the_release() {
         assert_eq!(world.run("lock --json").ok().json()["cuda"], release, "{environments}");
     }
 }
+
+#[test]
+fn a_damaged_catalog_update_gets_one_warning_for_all_environments() {
+    let world = World::bare();
+    world.write("cudapin.yaml", super::TWO_KINDS);
+    world.write("../cache/v1/catalog.json", "[");
+    for command in ["lock", "lock --upgrade"] {
+        let ran = world.run(command);
+        assert_eq!(ran.ok().stderr.matches("The built-in catalog is used").count(), 1, "{}", ran.stderr);
+    }
+}
