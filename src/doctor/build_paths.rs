@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::{Finding, Inputs};
 use crate::activate::RUNTIME_HEADER;
+use crate::disk;
 use crate::model::Component;
 use crate::process::Process;
 use crate::toolkit::release_in_headers;
@@ -48,7 +49,7 @@ pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
     if !package_set.has_headers() {
         return Vec::new();
     }
-    let own = prefix.path().canonicalize().unwrap_or_else(|_| prefix.path().to_owned());
+    let own = disk::real_path(prefix.path());
     let mut places = build_folders(inputs.process);
     // Without an nvcc in the prefix, the check of nvcc covers the one on PATH.
     if package_set.has(Component::NVCC) {

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::fit::{self, UnsupportedGpus};
 use super::{Finding, Inputs, Report};
 use crate::catalog::HARDWARE;
+use crate::disk;
 use crate::host::{self, Probe, Reading, compiler};
 use crate::model::{Component, CudaVersion, PackageSet, Target};
 use crate::project::Advice;
@@ -99,7 +100,7 @@ fn check_glibc_headers(cuda: CudaVersion, advice: &Advice) -> Option<Finding> {
 
 fn check_host_compiler(inputs: &Inputs<'_>, nvcc: &Path, cuda: CudaVersion, is_from_prefix: bool) -> Option<Finding> {
     let process = inputs.process;
-    let real_path = nvcc.canonicalize().unwrap_or_else(|_| nvcc.to_owned());
+    let real_path = disk::real_path(nvcc);
     let is_debian_package = Path::new(DEBIAN_GCC_WRAPPER).exists()
         && (real_path.starts_with("/usr/bin") || real_path.starts_with("/usr/lib"));
     if is_debian_package || compiler::non_gcc_choice(process).is_some() {

@@ -56,7 +56,7 @@ impl Output {
     /// Checks that the file can be written before any slow work starts.
     pub fn new(path: PathBuf, format: Option<Format>) -> Result<Self> {
         disk::check_output_symlink(&path, "an image", || is_image(&path) || folder::is_ours(&path))?;
-        let path = path.canonicalize().unwrap_or(path);
+        let path = disk::real_path(&path);
         let format = format.unwrap_or_else(|| Format::from_file_name(&path));
         let is_folder = format == Format::Folder;
         let is_right_kind = is_folder || path.metadata().ok().is_none_or(|metadata| metadata.is_file());

@@ -49,7 +49,7 @@ pub fn is_nvidia_file_in(files: &dyn FileSystem, path: &Path) -> bool {
 
 /// The ELF programs and libraries under a folder, except NVIDIA's and those inside a cudapin prefix.
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let real = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    let real = disk::real_path(folder);
     let files = disk::walk(&real);
     let prefixes: Vec<&Path> = files
         .iter()
@@ -104,7 +104,7 @@ fn file_and_dependencies(process: &Process, path: &Path) -> Result<Vec<PathBuf>>
     let loader = system.load(path).ok_or_else(|| not_a_program(path))?;
     let users_files =
         loader.loaded().filter(|found| !is_nvidia_file(&found.path) && found.route != elf::loader::Route::Preload);
-    Ok(users_files.map(|found| found.path.canonicalize().unwrap_or_else(|_| found.path.clone())).collect())
+    Ok(users_files.map(|found| disk::real_path(&found.path)).collect())
 }
 
 /// What the files need, and whether any of them uses the driver.

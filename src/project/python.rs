@@ -55,8 +55,7 @@ impl Project {
             return name;
         }
         // `..` follows the real parent, whatever symlinks led to the project.
-        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let relative = disk::relative(&real(&self.root), &real(&environment.root));
+        let relative = disk::relative(&disk::real_path(&self.root), &disk::real_path(&environment.root));
         if relative.starts_with("..") { relative } else { Path::new(".").join(relative) }.display().to_string()
     }
 }

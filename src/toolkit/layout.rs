@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::files::{cuda_files, files_of};
+use crate::disk::real_path;
 use crate::inspect::wheel_library_folders;
 use crate::model::{Arch, Component, CudaVersion};
 use crate::python::Environment;
@@ -96,10 +97,6 @@ impl Layout {
         };
         beside.chain([self.home.join("include")]).filter(has_cuda).unique_by(|folder| real_path(folder)).collect()
     }
-}
-
-pub(super) fn real_path(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 pub(super) fn children(folder: &Path) -> Vec<PathBuf> {

@@ -14,12 +14,13 @@ pub use layout::{Layout, Sharing};
 pub use library::CudaLibrary;
 pub use release::{KnownRelease, nvcc_release, release_in_headers};
 
+use crate::disk::real_path;
 use crate::elf;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::driver_folders;
 use crate::model::{Arch, Component, Version};
 use crate::util::text;
-use layout::{children, real_path};
+use layout::children;
 
 pub const WHAT_PREFIX_TAKES: &str =
     "--prefix takes a CUDA root: a toolkit, a conda or Python environment, or a folder of libraries.";

@@ -16,7 +16,7 @@ use crate::disk;
 use crate::error::Result;
 use crate::image::wording::first_few;
 use crate::process::Process;
-use crate::python::Environment;
+use crate::python::{Environment, has_site_packages_name};
 use crate::util::text;
 
 static QUOTED_PATH: LazyLock<Regex> =
@@ -111,7 +111,8 @@ pub fn add_sources(
     for (reference, sources) in &found {
         for source in sources.iter().filter(|source| added.insert(*source)) {
             let Ok(real) = source.canonicalize() else { continue };
-            let is_whole = !reference.is_search_folder || is_site_packages(&real) || real.ends_with("src");
+            // Some sites stack another environment's site-packages under a user's venv.
+            let is_whole = !reference.is_search_folder || has_site_packages_name(&real) || real.ends_with("src");
             let wanted = |path: &Path| {
                 let in_package = is_whole || path.ancestors().skip(1).take_while(|it| *it != real).any(is_package);
                 if generated.iter().any(|own| own == path) || is_clutter(path) {
@@ -157,11 +158,6 @@ fn sources_of(reference: &Reference) -> Vec<PathBuf> {
     let start = format!("{}.", file_name(path));
     let beside = disk::names_in(folder).into_iter().map(|name| folder.join(name));
     beside.filter(|file| file_name(file).starts_with(&start) && is_module(file)).collect()
-}
-
-/// Another environment's site-packages, which some sites stack under a user's venv.
-pub fn is_site_packages(folder: &Path) -> bool {
-    folder.ends_with("site-packages") || folder.ends_with("dist-packages")
 }
 
 fn is_module(path: &Path) -> bool {

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::image::files::{Data, Files};
 use crate::model::Arch;
 use crate::process::Process;
-use crate::python::{Environment, EnvironmentKind};
+use crate::python::{Environment, EnvironmentKind, has_site_packages_name};
 use crate::util::text;
 use crate::{disk, elf};
 
@@ -197,7 +197,7 @@ impl Packer<'_> {
         for (from, to) in &self.tree.copied {
             let Some(mut data) = self.tree.files.data(to).cloned() else { continue };
             let name = file_name(from);
-            let is_in_site = to.parent().is_some_and(editable::is_site_packages);
+            let is_in_site = to.parent().is_some_and(has_site_packages_name);
             let is_pointer = is_in_site && editable::is_pointer(from);
             let may_be_text = to.starts_with(&bin)
                 || to.starts_with(&etc)

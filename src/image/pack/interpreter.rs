@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::editable::is_site_packages;
 use super::tree::{Tree, file_name, replace_data, unreadable};
 use crate::disk::{self, FileSystem, Local};
 use crate::error::{Error, Result};
 use crate::image::files::{Data, Layer, Node};
-use crate::python::{Environment, normalised_name};
+use crate::python::{Environment, has_site_packages_name, normalised_name};
 use crate::util::text;
 
 /// Where a conda installation keeps its cache and its other environments.
@@ -113,7 +112,7 @@ impl BasePython {
             let is_at_top = path.parent().is_some_and(|folder| folder.ends_with(name));
             // CPython's own test suite and its static library are half of an installation.
             let is_unused = is_at_top && path.ends_with("test") || text::matches("libpython*.a", &file_name(path));
-            !is_unused && (with_packages || !(is_at_top && is_site_packages(path)))
+            !is_unused && (with_packages || !(is_at_top && has_site_packages_name(path)))
         };
         for relative in patterns.iter().flat_map(|pattern| self.matching(pattern)) {
             let from = self.prefix.join(&relative);

@@ -43,7 +43,7 @@ pub use {
 };
 
 use super::files::Files;
-use crate::disk::FileSystem;
+use crate::disk::{self, FileSystem};
 use crate::error::{Error, Result};
 use crate::model::{Arch, Version};
 use crate::process::Process;
@@ -69,7 +69,7 @@ impl Packable {
     pub fn at(path: &Path, process: &Process) -> Result<Self> {
         let shown = process.show(path);
         // The loader's search paths and Python's settings are read as text.
-        if path.canonicalize().as_deref().unwrap_or(path).to_str().is_none() {
+        if disk::real_path(path).to_str().is_none() {
             return Err(Error::invalid_input(format!("can't pack {shown}, because its path isn't UTF-8"))
                 .hint("Move it, or make it again in another folder."));
         }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ignore::{DirEntry, WalkBuilder};
 
+use crate::disk;
 use crate::error::{Error, Result};
 use crate::inspect::is_users_program;
 use crate::process::Process;
@@ -141,7 +142,7 @@ pub fn source_files(process: &Process, root: &Path) -> Result<Vec<SourceFile>> {
 
 /// The programs and libraries in a tree, outside installed software. Git usually ignores them, so its rules don't apply.
 pub fn built_programs(root: &Path) -> Vec<PathBuf> {
-    let mut walk = WalkBuilder::new(root.canonicalize().unwrap_or_else(|_| root.to_owned()));
+    let mut walk = WalkBuilder::new(disk::real_path(root));
     walk.standard_filters(false).sort_by_file_name(Ord::cmp);
     walk.filter_entry(|entry| !(is_folder(entry) && (entry.file_name() == ".git" || holds_installed_software(entry))));
     // Opening every file of a data set would be slow.

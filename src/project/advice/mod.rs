@@ -14,7 +14,7 @@ use super::Project;
 use crate::catalog::preset;
 use crate::model::{Component, ComponentSpec, Consumer, LockedEnvironment, format_1};
 use crate::process::Process;
-use crate::util::text;
+use crate::util::{text, yaml};
 use crate::{disk, inspect};
 
 /// What the project asks for now. Advice is a sentence with no full stop, so that a purpose can follow it.
@@ -118,7 +118,7 @@ impl Advice {
             let from_project =
                 if is_inside { Path::new(&name) } else { program.strip_prefix(&self.root).unwrap_or(program) };
             let values = others.map(|other| other.value.clone()).chain([from_project.display().to_string()]);
-            let values = values.unique().map(|value| yaml_item(&value)).join(", ");
+            let values = values.unique().map(|value| yaml::scalar(&value)).join(", ");
             return format!("Set `for: [{values}]` in {} and run `{command}`", self.config_place);
         }
         let values = others.map(|other| self.as_typed(&other.value)).chain([self.path_as_typed(program)]);
@@ -148,7 +148,7 @@ impl Advice {
     pub fn set(&self, key: &str, value: &str) -> String {
         let install = self.process.advise("install");
         if self.has_config {
-            format!("Set `{key}: {}` in {} and run `{install}`", yaml_item(value), self.config_place)
+            format!("Set `{key}: {}` in {} and run `{install}`", yaml::scalar(value), self.config_place)
         } else {
             format!("Run `{install} --{key} {}`", text::shell_word(value))
         }
@@ -164,10 +164,4 @@ impl Advice {
 /// A `--for` for each value, each with a space before it.
 pub fn for_flags(values: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     values.into_iter().map(|value| format!(" --for {}", text::shell_word(value.as_ref()))).join("")
-}
-
-/// Quotes a value unless it's safe inside YAML's brackets.
-fn yaml_item(value: &str) -> String {
-    let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "./_-".contains(c));
-    if is_plain { value.to_owned() } else { serde_json::Value::from(value).to_string() }
 }

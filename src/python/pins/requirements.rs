@@ -9,6 +9,7 @@ use regex::Regex;
 
 use super::pin::{self, Pin};
 use super::{Listing, MAX_BYTES, conda};
+use crate::disk;
 use crate::error::{Error, Result};
 use crate::python::normalised_name;
 use crate::util::{text, yaml};
@@ -96,7 +97,7 @@ impl Reader {
             return Ok(());
         }
         let path = from.with_file_name("").join(value);
-        if !self.included.insert((path.canonicalize().unwrap_or_else(|_| path.clone()), is_constraint)) {
+        if !self.included.insert((disk::real_path(&path), is_constraint)) {
             return Ok(());
         }
         if self.included.len() > MAX_FILES {

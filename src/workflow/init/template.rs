@@ -148,7 +148,8 @@ fn list(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
     (!items.is_empty()).then(|| format!("[{items}]"))
 }
 
-/// Any JSON string is also a valid YAML string.
+/// Unlike `yaml::scalar` it always quotes, so that no other tool takes a version such as 2.20 for a number. Any JSON string
+/// is also a valid YAML string.
 fn quote(text: impl Display) -> String {
     serde_json::to_string(&text.to_string()).expect("plain data")
 }
