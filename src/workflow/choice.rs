@@ -25,28 +25,28 @@ struct Chosen {
 impl Context {
     /// The context of the environment that is named, or else of the one for this node.
     pub(super) fn on_this_node(&self) -> Result<Self> {
-        self.on_node_in(&self.whole_project()?, None)
+        self.on_node_in(&self.whole_project()?, &[])
     }
 
     /// Like [`Self::on_this_node`], for running `program`. Only Python is looked for on `PATH`, to keep `run` quick.
     pub(super) fn on_this_node_for(&self, program: &OsStr) -> Result<Self> {
         let whole = self.whole_project()?;
         let path = match program.to_string_lossy() {
-            _ if whole.environment_names().is_empty() => None,
+            _ if whole.environment_names().is_empty() || self.named_environment(&whole)?.is_some() => None,
             name if name.contains('/') => Some(program.into()),
             name if name.starts_with("python") => self.process.which(program),
             _ => None,
         };
-        self.on_node_in(&whole, path.as_deref())
+        self.on_node_in(&whole, &path.map(|path| self.environments_for(&whole, &path)).unwrap_or_default())
     }
 
-    /// `subject` is a program or a Python environment that the command is about. If some environments are `for` it, the
-    /// choice is among those.
-    pub(super) fn on_node_in(&self, whole: &Project, subject: Option<&Path>) -> Result<Self> {
+    /// `for_subject` is [`Self::environments_for`] the program or Python environment that the command is about. If there
+    /// are any, the choice is among those.
+    pub(super) fn on_node_in(&self, whole: &Project, for_subject: &[EnvironmentName]) -> Result<Self> {
         if whole.environment_names().is_empty() || self.named_environment(whole)?.is_some() {
             return Ok(self.with_project(self.narrow(whole.clone())?));
         }
-        let Chosen { name, reason, warnings } = self.choose_here(whole, subject)?;
+        let Chosen { name, reason, warnings } = self.choose_here(whole, for_subject)?;
         self.reporter().detail(format_args!("The environment is {name}, because {reason}"));
         self.reporter().warn_all(warnings);
         Ok(self.with_project(whole.environment(&name)))
@@ -54,11 +54,14 @@ impl Context {
 
     /// For a command that reports on the project even where no environment can be chosen. It then gets the first, and the
     /// reason why.
-    pub(super) fn here_or_first(&self, whole: &Project, subject: Option<&Path>) -> Result<(Self, Option<Error>)> {
+    pub(super) fn here_or_first(
+        &self,
+        whole: &Project,
+        for_subject: &[EnvironmentName],
+    ) -> Result<(Self, Option<Error>)> {
         self.named_environment(whole)?;
-        let for_subject = subject.map(|path| self.environments_for(whole, path)).unwrap_or_default();
-        let first = for_subject.into_iter().chain(whole.environment_names()).next();
-        match (self.on_node_in(whole, subject), first) {
+        let first = for_subject.iter().cloned().chain(whole.environment_names()).next();
+        match (self.on_node_in(whole, for_subject), first) {
             (Err(error), Some(first)) => Ok((self.with_project(whole.environment(&first)), Some(error))),
             (context, _) => Ok((context?, None)),
         }
@@ -83,12 +86,11 @@ impl Context {
     }
 
     /// The project must have named environments.
-    fn choose_here(&self, whole: &Project, subject: Option<&Path>) -> Result<Chosen> {
+    fn choose_here(&self, whole: &Project, for_subject: &[EnvironmentName]) -> Result<Chosen> {
         let names = whole.environment_names();
         let lock = whole.read_whole_lock()?;
         let entry = |name| Some(&lock.as_ref()?.entry(Some(name))?.file.environment);
         let mut locked = names.iter().filter_map(entry).collect_vec();
-        let for_subject = subject.map(|path| self.environments_for(whole, path)).unwrap_or_default();
         let is_for_subject = |locked: &&LockedEnvironment| for_subject.contains(&name_of(locked));
         if locked.iter().any(is_for_subject) {
             locked.retain(is_for_subject);

@@ -13,7 +13,7 @@ use crate::doctor::{Finding, Inputs, Report};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Reading;
 use crate::image::ForeignImage;
-use crate::model::Arch;
+use crate::model::{Arch, EnvironmentName};
 use crate::prefix::State;
 use crate::process::Process;
 use crate::project::{Overrides, Project, SettingSources};
@@ -50,10 +50,12 @@ pub fn doctor(context: &Context, options: &Options) -> Result<Outcome> {
         _ => None,
     };
     let (context, others) = &match context.whole_project() {
-        Ok(whole) => (
-            choose_environment(context, &whole, path.as_deref(), &mut unreadable.0)?,
-            path.as_deref().map(|path| environments_to_judge(context, &whole, path)).unwrap_or_default(),
-        ),
+        Ok(whole) => {
+            let for_path = path.as_deref().map(|path| context.environments_for(&whole, path));
+            let chosen =
+                choose_environment(context, &whole, for_path.as_deref().unwrap_or_default(), &mut unreadable.0)?;
+            (chosen, for_path.map(|names| environments_to_judge(context, &whole, names)).unwrap_or_default())
+        }
         // The next step reports it.
         Err(_) => (context.clone(), Vec::new()),
     };
@@ -136,11 +138,10 @@ fn locate(process: &Process, path: &Path) -> PathBuf {
 }
 
 /// The environments on whose targets a path gets verdicts: those that are for it, or else all. None if one is named.
-fn environments_to_judge(context: &Context, whole: &Project, path: &Path) -> Vec<Project> {
+fn environments_to_judge(context: &Context, whole: &Project, for_path: Vec<EnvironmentName>) -> Vec<Project> {
     if !matches!(context.named_environment(whole), Ok(None)) {
         return Vec::new();
     }
-    let for_path = context.environments_for(whole, path);
     let names = if for_path.is_empty() { whole.environment_names() } else { for_path };
     names.iter().map(|name| whole.environment(name)).collect()
 }
@@ -149,10 +150,10 @@ fn environments_to_judge(context: &Context, whole: &Project, path: &Path) -> Vec
 fn choose_environment(
     context: &Context,
     whole: &Project,
-    path: Option<&Path>,
+    for_path: &[EnvironmentName],
     findings: &mut Vec<Finding>,
 ) -> Result<Context> {
-    let (context, problem) = context.here_or_first(whole, path)?;
+    let (context, problem) = context.here_or_first(whole, for_path)?;
     // The other checks report a lock that is missing or can't be read.
     let is_about_machine =
         |it: &Error| matches!(it.kind, ErrorKind::NothingFits | ErrorKind::NoDriver | ErrorKind::Usage);

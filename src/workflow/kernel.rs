@@ -45,7 +45,7 @@ pub fn register(context: &Context, options: &Options) -> Result<Outcome> {
     if chooses {
         check_no_ties(&project)?;
     }
-    let here = context.here_or_first(&project, None)?.0;
+    let here = context.here_or_first(&project, &[])?.0;
     let cuda = Activation::new(&here, Binding::Following)?.cuda;
     let cuda = if chooses { "for the node".to_owned() } else { cuda.series_name() };
     let folder_name = project.root.file_name().unwrap_or_default().to_string_lossy();

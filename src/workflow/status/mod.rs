@@ -64,7 +64,7 @@ fn components_of(packages: &[Package]) -> Vec<HeldComponent> {
 
 pub fn status(context: &Context) -> Result<Outcome> {
     let whole = context.whole_project()?;
-    let (here, problem) = context.here_or_first(&whole, None)?;
+    let (here, problem) = context.here_or_first(&whole, &[])?;
     let mut outcome = status_of_one(&here)?;
     if whole.environment_names().is_empty() {
         return Ok(outcome);

@@ -114,8 +114,9 @@ fn choose_environment(context: &Context, options: &Options) -> Result<Context> {
         return Ok(context.with_project(whole));
     }
     let python = options.python.as_ref().map(|given| python::find_interpreter(context, given)).transpose()?;
-    let is_for_none = python.as_ref().is_some_and(|python| context.environments_for(&whole, python).is_empty());
-    match context.on_node_in(&whole, python.as_deref()) {
+    let for_python = python.map(|python| context.environments_for(&whole, &python));
+    let is_for_none = for_python.as_ref().is_some_and(Vec::is_empty);
+    match context.on_node_in(&whole, &for_python.unwrap_or_default()) {
         Err(error) if is_for_none && error.kind == ErrorKind::NothingFits => {
             context
                 .reporter()
