@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use super::build::cargo_linker_variable;
-use super::{LIBRARY_PATH, ShellEnvironment, earlier};
+use super::{LD_LIBRARY_PATH, ShellEnvironment, earlier};
 use crate::model::Arch;
 use crate::process::Process;
 use crate::util::text;
@@ -21,7 +21,7 @@ fn quote(text: &str) -> String {
 pub fn cargo(environment: &ShellEnvironment, process: &Process) -> String {
     let mut variables = environment.apply(process);
     // cargo sets the library path itself. It doesn't read the linker's variable from `[env]`, so that becomes a key.
-    variables.remove(LIBRARY_PATH);
+    variables.remove(LD_LIBRARY_PATH);
     variables.remove(earlier::RECORD);
     let linker = variables
         .remove(cargo_linker_variable(Arch::HOST))

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::{ACTIVE_ENVIRONMENT, LIBRARY_PATH, ROOT_VARIABLES, ShellEnvironment, build, python};
+use super::{ACTIVE_ENVIRONMENT, LD_LIBRARY_PATH, ROOT_VARIABLES, ShellEnvironment, build, python};
 use crate::model::Component;
 use crate::process::Process;
 
@@ -35,7 +35,7 @@ pub fn flag_variables() -> Vec<&'static str> {
 
 pub fn path_variables() -> Vec<&'static str> {
     let in_manifest = Component::all().flat_map(|component| component.definition().search_paths.keys());
-    in_manifest.map(String::as_str).chain([LIBRARY_PATH]).sorted().dedup().collect()
+    in_manifest.map(String::as_str).chain([LD_LIBRARY_PATH]).sorted().dedup().collect()
 }
 
 /// What takes the earlier environment out of `process`. A value that the user has changed since is kept.

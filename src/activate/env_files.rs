@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use itertools::Itertools;
 
-use super::{APPTAINER_DRIVER, LIBRARY_PATH, ShellEnvironment, check_text, needs_no_quotes};
+use super::{APPTAINER_DRIVER, LD_LIBRARY_PATH, ShellEnvironment, check_text, needs_no_quotes};
 use crate::error::Result;
 use crate::process::Process;
 
@@ -37,7 +37,7 @@ fn final_values(
 pub fn dotenv(environment: &ShellEnvironment, process: &Process) -> Result<String> {
     // The file is often written outside a container and used inside it, where it replaces the path that --nv has set.
     let variables = final_values(environment, process).map(|(name, value)| match name {
-        LIBRARY_PATH if !value.split(':').any(|entry| entry == APPTAINER_DRIVER) => {
+        LD_LIBRARY_PATH if !value.split(':').any(|entry| entry == APPTAINER_DRIVER) => {
             (name, format!("{value}:{APPTAINER_DRIVER}").trim_start_matches(':').to_owned())
         }
         _ => (name, value),
@@ -54,7 +54,7 @@ pub fn github(variables: &BTreeMap<String, String>) -> Result<String> {
 pub fn renviron(environment: &ShellEnvironment, process: &Process, torch_cuda: Option<String>) -> Result<String> {
     // Leave the library path alone: by the time R reads this file, it has added its own libraries there.
     let variables = final_values(environment, process)
-        .filter(|(name, _)| *name != LIBRARY_PATH)
+        .filter(|(name, _)| *name != LD_LIBRARY_PATH)
         .chain(torch_cuda.map(|version| ("CUDA", version)));
     let has_plain_lib = environment.rpath == [environment.root.join("lib")];
     let advice = if has_plain_lib { R_ADVICE } else { R_ADVICE_FOR_TOOLKITS };

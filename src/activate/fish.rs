@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::earlier::{self, PREFIX_KEY, RECORD, SAVED};
-use super::{LIBRARY_PATH, SearchPath, ShellEnvironment};
+use super::{LD_LIBRARY_PATH, SearchPath, ShellEnvironment};
 
 pub(super) fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
@@ -26,7 +26,10 @@ pub fn fish(environment: &ShellEnvironment) -> String {
     });
     let forward = environment.forward.iter().map(|forward| {
         let check = forward.check_command(quote);
-        format!("if {check}; set -gx {LIBRARY_PATH} {} ${LIBRARY_PATH}; end;", quote(&forward.folder.to_string_lossy()))
+        format!(
+            "if {check}; set -gx {LD_LIBRARY_PATH} {} ${LD_LIBRARY_PATH}; end;",
+            quote(&forward.folder.to_string_lossy())
+        )
     });
     let paths = environment.paths.iter().map(|path| change_path(path, environment.clashing_files(path)));
     std::iter::once(undo_earlier(environment)).chain(values).chain(paths).chain(flags).chain(forward).join("\n")

@@ -41,7 +41,7 @@ use crate::model::{Capability, Component, CudaVersion, EnvironmentName, PackageS
 use crate::prefix::{Installed, Prefix};
 use crate::process::Process;
 
-pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+pub const LD_LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 pub const APPTAINER_DRIVER: &str = driver_folders::APPTAINER;
 /// The name of the project's environment that is in use. It never selects one, because Slurm carries a login node's
 /// variables into jobs.
@@ -75,7 +75,7 @@ pub struct SearchPath {
 impl SearchPath {
     /// Link stubs belong on the linker's path. On the loader's path they would hide the driver.
     fn drops_stubs(&self) -> bool {
-        self.name == LIBRARY_PATH
+        self.name == LD_LIBRARY_PATH
     }
 }
 
@@ -178,7 +178,7 @@ impl ShellEnvironment {
             outside_entries: Vec::new(),
             is_image: false,
             values: ROOT_VARIABLES.map(|name| (name, root.into())).into(),
-            paths: vec![SearchPath { name: LIBRARY_PATH, first, last, replaces: None }],
+            paths: vec![SearchPath { name: LD_LIBRARY_PATH, first, last, replaces: None }],
             flags: Vec::new(),
             forward: None,
             main_headers: Vec::new(),
@@ -327,7 +327,7 @@ pub fn check_searchable(folder: &Path) -> Result<()> {
         return Ok(());
     }
     Err(Error::usage(format!(
-        "{path} can't go on {LIBRARY_PATH}, because it contains `{}`",
+        "{path} can't go on {LD_LIBRARY_PATH}, because it contains `{}`",
         special.into_iter().join("` and `")
     ))
     .hint("Choose another folder with --prefix."))

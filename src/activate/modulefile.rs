@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{HEADER_PATH, LIBRARY_PATH, ShellEnvironment, join_paths, quote};
+use super::{HEADER_PATH, LD_LIBRARY_PATH, ShellEnvironment, join_paths, quote};
 use crate::error::Result;
 
 /// Only one module of a family can be loaded, so loading a second project's unloads the first's.
@@ -77,7 +77,7 @@ pub(super) fn tcl_commands(environment: &ShellEnvironment) -> Result<String> {
     lines.extend(environment.forward.iter().map(|forward| {
         let check = forward.check_command(string);
         let folder = string(&forward.folder.to_string_lossy());
-        format!("if {{[module-info mode remove] || ![catch {{exec {check}}}]}} {{\n    prepend-path {LIBRARY_PATH} {folder}\n}}")
+        format!("if {{[module-info mode remove] || ![catch {{exec {check}}}]}} {{\n    prepend-path {LD_LIBRARY_PATH} {folder}\n}}")
     }));
     Ok(lines.join("\n"))
 }
@@ -143,7 +143,7 @@ end"#
         let check = string(&forward.check_command(quote));
         let folder = string(&forward.folder.to_string_lossy());
         // On success, `os.execute` returns 0 in Lua 5.1, and true in later versions.
-        format!("local status = mode() == \"unload\" or os.execute({check})\nif status == true or status == 0 then\n    prepend_path(\"{LIBRARY_PATH}\", {folder})\nend")
+        format!("local status = mode() == \"unload\" or os.execute({check})\nif status == true or status == 0 then\n    prepend_path(\"{LD_LIBRARY_PATH}\", {folder})\nend")
     }));
     Ok(lines.join("\n"))
 }

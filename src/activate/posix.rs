@@ -8,7 +8,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::earlier::{self, PREFIX_KEY, RECORD, SAVED};
-use super::{ForwardDriver, LIBRARY_PATH, SearchPath, ShellEnvironment, join_paths};
+use super::{ForwardDriver, LD_LIBRARY_PATH, SearchPath, ShellEnvironment, join_paths};
 
 /// Writes a single quote as `"'"` rather than `\'`, because Apptainer's built-in shell keeps that backslash in an
 /// `export`.
@@ -112,7 +112,10 @@ pub(super) fn changes(environment: &ShellEnvironment) -> Vec<(&'static str, Stri
             ),
         )
     });
-    paths.chain(flags).chain(environment.forward.iter().map(|forward| (LIBRARY_PATH, add_forward(forward)))).collect()
+    paths
+        .chain(flags)
+        .chain(environment.forward.iter().map(|forward| (LD_LIBRARY_PATH, add_forward(forward))))
+        .collect()
 }
 
 fn change_path(path: &SearchPath, clashing_files: &[String]) -> String {
@@ -154,5 +157,5 @@ done;
 fn add_forward(forward: &ForwardDriver) -> String {
     let check = forward.check_command(quote);
     let folder = quote_path(&forward.folder);
-    format!(r#"if {check}; then export {LIBRARY_PATH}={folder}":${LIBRARY_PATH}"; fi;"#)
+    format!(r#"if {check}; then export {LD_LIBRARY_PATH}={folder}":${LD_LIBRARY_PATH}"; fi;"#)
 }

@@ -83,7 +83,7 @@ impl ShellEnvironment {
         }
         self.library_path().first.splice(..0, libraries.iter().cloned());
         self.rpath.splice(..0, libraries.iter().cloned());
-        self.note_entries(super::LIBRARY_PATH, libraries);
+        self.note_entries(super::LD_LIBRARY_PATH, libraries);
         // A build takes the prefix's headers first, because those match its nvcc.
         for (name, folders) in [(HEADER_PATH, headers), ("LIBRARY_PATH", libraries)] {
             if let Some(path) = self.paths.iter_mut().find(|path| path.name == name) {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Finding, Inputs};
-use crate::activate::{APPTAINER_DRIVER, LIBRARY_PATH, is_stubs_folder};
+use crate::activate::{APPTAINER_DRIVER, LD_LIBRARY_PATH, is_stubs_folder};
 use crate::host::{LostGpu, Probe, Status, driver_folders};
 use crate::model::Target;
 use crate::process::Process;
@@ -76,7 +76,7 @@ fn check_presence(inputs: &Inputs<'_>, probe: &Probe) -> Option<Finding> {
             let folder = Path::new(&libcuda.file).parent()?;
             Some(Finding::error(
                 "driver-off-path",
-                LIBRARY_PATH,
+                LD_LIBRARY_PATH,
                 format!("The driver is in {}, where the loader doesn't look.", folder.display()),
                 advise_adding(inputs.process, folder),
             ))
@@ -90,7 +90,7 @@ fn advise_adding(process: &Process, folder: &Path) -> String {
     let is_added_by_us = driver_folders::for_library_path().iter().any(|added| added == folder);
     let (run, kernel) = (process.advise("run"), process.advise("kernel"));
     let shortcut = if is_added_by_us { format!(" `{run}` and `{kernel}` do that.") } else { String::new() };
-    format!("Add {} to {LIBRARY_PATH}.{shortcut}", folder.display())
+    format!("Add {} to {LD_LIBRARY_PATH}.{shortcut}", folder.display())
 }
 
 /// `cuInit` must succeed.
@@ -197,7 +197,7 @@ fn check_version(inputs: &Inputs<'_>, Probe { reading, .. }: &Probe) -> Option<F
 
 /// No link stub of libcuda may be on the loader's path.
 fn check_stubs(process: &Process, probe: &Probe) -> Vec<Finding> {
-    let entries = process.path_list(LIBRARY_PATH);
+    let entries = process.path_list(LD_LIBRARY_PATH);
     let libcuda_in = |entry: &PathBuf| {
         ["libcuda.so.1", "libcuda.so"].map(|name| entry.join(name)).into_iter().find(|file| file.exists())
     };
@@ -212,7 +212,10 @@ fn check_stubs(process: &Process, probe: &Probe) -> Vec<Finding> {
     let finding = |stub: &PathBuf| {
         let fix = match entries.iter().find(|entry| stub.parent() == Some(entry)) {
             Some(entry) => {
-                format!("Remove {} from {LIBRARY_PATH}. For linking, put it on LIBRARY_PATH instead.", entry.display())
+                format!(
+                    "Remove {} from {LD_LIBRARY_PATH}. For linking, put it on LIBRARY_PATH instead.",
+                    entry.display()
+                )
             }
             None => "Ask an admin to remove its folder from /etc/ld.so.conf.d.".to_owned(),
         };

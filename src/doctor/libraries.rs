@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::{Finding, Inputs, LibraryLocation, Report, fit};
-use crate::activate::{LIBRARY_PATH, is_stubs_folder};
+use crate::activate::{LD_LIBRARY_PATH, is_stubs_folder};
 use crate::disk;
 use crate::elf::loader::{Route, System};
 use crate::host::{HostSystem, Probe};
@@ -30,7 +30,7 @@ pub fn find_visible(process: &Process, system: &HostSystem) -> VisibleLibraries 
         disk::names_in(&folder).into_iter().map(move |name| Candidate { path: folder.join(name), route: route.clone() })
     };
     let on_library_path = process
-        .path_list(LIBRARY_PATH)
+        .path_list(LD_LIBRARY_PATH)
         .into_iter()
         .flat_map(|entry| files_in(entry.clone(), Route::LibraryPath(entry)));
     let in_cache = system.cache().iter().map(|(_, path)| Candidate { path: path.clone(), route: Route::Cache });
@@ -144,7 +144,7 @@ fn check_shadowing(inputs: &Inputs<'_>, visible: &VisibleLibraries) -> Vec<Findi
             format!("Unset it, or run `eval \"$({})\"` to point it at the prefix.", process.advise("env")),
         )];
     }
-    let is_on_path = |root: &Path| process.path_list(LIBRARY_PATH).iter().any(|entry| entry.starts_with(root));
+    let is_on_path = |root: &Path| process.path_list(LD_LIBRARY_PATH).iter().any(|entry| entry.starts_with(root));
     // Another project's environment may still be loaded, and then it isn't what this project intends.
     let is_any_prefix_loaded = root_variable.as_ref().is_some_and(|(_, root)| root.join(MARKER).exists());
     let intended_root = match inputs.prefix {
@@ -167,7 +167,7 @@ fn check_shadowing(inputs: &Inputs<'_>, visible: &VisibleLibraries) -> Vec<Findi
         let message =
             format!("{name} comes from {}, through {route}, and not from {}.", chosen.display(), shadowed.display());
         let fix = format!(
-            "Put {} first on {LIBRARY_PATH}, as `cudapin run` does for a prefix.",
+            "Put {} first on {LD_LIBRARY_PATH}, as `cudapin run` does for a prefix.",
             shadowed.parent().unwrap_or(&shadowed).display()
         );
         findings.push(Finding::warning("library-shadowed", chosen.display(), message, fix));

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::fit;
 use super::{Finding, Inputs, LibraryLocation, Report, driver};
-use crate::activate::{LIBRARY_PATH, is_stubs_folder};
+use crate::activate::{LD_LIBRARY_PATH, is_stubs_folder};
 use crate::error::{Error, Result};
 use crate::host::Probe;
 use crate::inspect::file_name;
@@ -70,7 +70,7 @@ pub fn check(inputs: &Inputs<'_>, pid: u32) -> Result<Report> {
             "driver-stub",
             path.display(),
             "The process has loaded a link stub, so its calls fail with error 34.",
-            format!("Remove the stubs folder from {LIBRARY_PATH}, and restart the process."),
+            format!("Remove the stubs folder from {LD_LIBRARY_PATH}, and restart the process."),
         )
     }));
     if devices.is_empty() {
@@ -99,7 +99,7 @@ fn explain_no_gpu(
         "If the process should be using the GPU by now, run `{doctor}` where it was started, with the same variables."
     );
     let libcuda = files.iter().find(|path| is_name_of("libcuda", file_name(&path.to_string_lossy())));
-    let library_path = variables.get(LIBRARY_PATH).map_or("unset".to_owned(), |path| format!("{path:?}"));
+    let library_path = variables.get(LD_LIBRARY_PATH).map_or("unset".to_owned(), |path| format!("{path:?}"));
     let cuda_starts_here = machine.libcuda.as_ref().is_some_and(|libcuda| !libcuda.gpus.is_empty());
     if !machine.reading.has_driver() && !has_started_driver && machine.failures.is_empty() {
         finding(
@@ -133,7 +133,7 @@ fn explain_no_gpu(
         finding(&format!("/proc/{pid}"), cause, &ask_doctor)
     } else {
         let cause = format!(
-            "It hasn't loaded libcuda: it hasn't asked for a GPU yet, is a build without CUDA, or didn't find a library. It was started with {LIBRARY_PATH} {library_path}."
+            "It hasn't loaded libcuda: it hasn't asked for a GPU yet, is a build without CUDA, or didn't find a library. It was started with {LD_LIBRARY_PATH} {library_path}."
         );
         finding(
             &format!("/proc/{pid}"),

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::fit::{self, UnsupportedGpus};
 use super::libraries::find_visible;
 use super::{Finding, Inputs, Report};
-use crate::activate::LIBRARY_PATH;
+use crate::activate::LD_LIBRARY_PATH;
 use crate::catalog::HARDWARE;
 use crate::host::{HostSystem, Probe, Reading};
 use crate::model::{Capability, Component, ComponentSpec, CudaVersion, ReleaseVersion, Request, Target};
@@ -202,11 +202,11 @@ impl ToolkitCheck {
                 Some(chosen) if toolkit.has_library_file(chosen) => return None,
                 Some(chosen) => (
                     format!("will come from {}", chosen.display()),
-                    format!("Unload that CUDA's module, or remove it from {LIBRARY_PATH}. If neither added it, run"),
+                    format!("Unload that CUDA's module, or remove it from {LD_LIBRARY_PATH}. If neither added it, run"),
                 ),
                 None => ("won't be found".to_owned(), "Run".to_owned()),
             };
-            let message = format!("{name} {problem}, because the system folder {own} can't go on {LIBRARY_PATH}.");
+            let message = format!("{name} {problem}, because the system folder {own} can't go on {LD_LIBRARY_PATH}.");
             Some(Finding::warning("library-shadowed", own, message, format!("{fix} `{}`.", self.install())))
         })
     }

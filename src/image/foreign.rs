@@ -9,7 +9,7 @@ use super::cached_system::Cached;
 use super::files::{Data, Files, Kind};
 use super::loader::ImageSystem;
 use super::read::{Signature, Squashfs};
-use crate::activate::LIBRARY_PATH;
+use crate::activate::LD_LIBRARY_PATH;
 use crate::disk::FileSystem;
 use crate::elf::loader::System;
 use crate::error::{Error, ErrorKind, Result};
@@ -62,7 +62,7 @@ impl ForeignImage {
     }
 
     pub fn system(&self) -> impl System {
-        let library_path = self.variables.get(LIBRARY_PATH).map_or("", String::as_str);
+        let library_path = self.variables.get(LD_LIBRARY_PATH).map_or("", String::as_str);
         Cached::new(ImageSystem::new(&self.files, self.arch, library_path, &self.libc_folder))
     }
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::files::{Kind, Layer, Node};
 use super::oci_json::RunConfig;
 use super::{CUDAPIN, DEFAULT_PATH, HOME, Image, PREFIX, SCRIPTS, VARIABLE_SCRIPTS};
-use crate::activate::{self, APPTAINER_DRIVER, LIBRARY_PATH, ShellEnvironment, is_variable_name, quote};
+use crate::activate::{self, APPTAINER_DRIVER, LD_LIBRARY_PATH, ShellEnvironment, is_variable_name, quote};
 use crate::catalog::HARDWARE;
 use crate::error::Result;
 use crate::model::{Compatibility, Component, CudaVersion};
@@ -51,7 +51,7 @@ fn exports<'a>(variables: impl IntoIterator<Item = (&'a String, &'a String)>) ->
 }
 
 fn is_search_path(name: &str) -> bool {
-    name == LIBRARY_PATH || Component::all().any(|component| component.definition().search_paths.contains_key(name))
+    name == LD_LIBRARY_PATH || Component::all().any(|component| component.definition().search_paths.contains_key(name))
 }
 
 /// Each word quoted for a shell, and followed by a space.

@@ -11,7 +11,7 @@ use super::files::{Data, Files, Layer};
 use super::loader::ImageSystem;
 use super::pack::{dependencies, is_glibc_library};
 use super::{Image, PREFIX};
-use crate::activate::LIBRARY_PATH;
+use crate::activate::LD_LIBRARY_PATH;
 use crate::elf::loader::{Found, Loader, System};
 use crate::elf::{self, SymbolVersions};
 use crate::error::{Error, ErrorKind, Result};
@@ -135,7 +135,7 @@ impl<'a> StartCheck<'a> {
 impl Image {
     /// The `LD_LIBRARY_PATH` that the user or the base sets.
     pub(super) fn library_path(&self) -> &str {
-        self.settings.env.get(LIBRARY_PATH).or(self.base.env.get(LIBRARY_PATH)).map_or("", String::as_str)
+        self.settings.env.get(LD_LIBRARY_PATH).or(self.base.env.get(LD_LIBRARY_PATH)).map_or("", String::as_str)
     }
 
     /// The file that the image would run for `command`, a name or an absolute path.
@@ -181,7 +181,7 @@ impl Image {
         let reason = obstacle.of(&file, &path);
         // A folder that the image lacks may be bound when it's run, as a site's MPI is.
         let is_absent = |folder: &str| !folder.is_empty() && self.files.get(folder).is_none();
-        let may_be_bound = self.settings.env.get(LIBRARY_PATH).is_some_and(|list| list.split(':').any(is_absent));
+        let may_be_bound = self.settings.env.get(LD_LIBRARY_PATH).is_some_and(|list| list.split(':').any(is_absent));
         match &obstacle {
             Obstacle::Missing(_) if may_be_bound => Ok(()),
             Obstacle::Missing(name) => fail(reason, self.how_to_add(name, &path, libc_folder)),

@@ -6,7 +6,7 @@ use super::Context;
 use super::context::require_undamaged;
 use super::lock_check::CheckedLock;
 use super::python_environments::{PythonEnvironments, clash_warnings};
-use crate::activate::{Binding, HEADER_PATH, LIBRARY_PATH, ShellEnvironment, is_stubs_folder};
+use crate::activate::{Binding, HEADER_PATH, LD_LIBRARY_PATH, ShellEnvironment, is_stubs_folder};
 use crate::doctor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::forward::{self, Decision};
@@ -92,9 +92,9 @@ impl Activation {
     /// Says what this environment takes from the user's own.
     fn report_changes(&self, context: &Context) {
         let (process, reporter) = (&context.process, context.reporter());
-        for folder in process.path_list(LIBRARY_PATH).iter().filter(|folder| is_stubs_folder(folder)) {
+        for folder in process.path_list(LD_LIBRARY_PATH).iter().filter(|folder| is_stubs_folder(folder)) {
             let folder = folder.display();
-            reporter.note(format_args!("Leaving {folder} off {LIBRARY_PATH}: a stub there would hide the driver."));
+            reporter.note(format_args!("Leaving {folder} off {LD_LIBRARY_PATH}: a stub there would hide the driver."));
         }
         for (folder, header) in self.environment.dropped_header_folders(process) {
             let folder = folder.display();

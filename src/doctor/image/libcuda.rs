@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use crate::activate::{LIBRARY_PATH, is_stubs_folder};
+use crate::activate::{LD_LIBRARY_PATH, is_stubs_folder};
 use crate::catalog::{HARDWARE, supports_forward};
 use crate::doctor::machines::{ForwardDriver, Machine};
 use crate::doctor::{Finding, Report};
@@ -50,8 +50,9 @@ fn as_forward_driver(version: &Version, file: &Path, Machine { reading, .. }: &M
 /// Tells each machine which libcuda the image's programs get there. Returns what can't be known about that.
 pub fn check(image: &ForeignImage, process: &Process, machines: &mut [Machine], report: &mut Report) -> Option<String> {
     let files = image.file_system();
-    let on_path =
-        |name| process.path_list(LIBRARY_PATH).into_iter().map(|entry| entry.join(name)).find(|it| files.is_file(it));
+    let on_path = |name| {
+        process.path_list(LD_LIBRARY_PATH).into_iter().map(|entry| entry.join(name)).find(|it| files.is_file(it))
+    };
     let Some(file) = on_path(SONAME) else {
         report.findings.extend(on_path("libcuda.so").filter(|file| is_stub(image, file)).map(|file| {
             let message = "A link stub of libcuda is on the image's library path. Programs that open libcuda.so, with no version, fail with error 34.";
@@ -126,9 +127,9 @@ fn offer_off_path(image: &ForeignImage, machines: &mut [Machine], report: &mut R
 }
 
 fn advise_removing(process: &Process, file: &Path) -> String {
-    let entries = process.path_list(LIBRARY_PATH);
+    let entries = process.path_list(LD_LIBRARY_PATH);
     let kept =
         entries.iter().filter(|entry| file.parent() != Some(entry)).map(PathBuf::as_path).map(Path::display).join(":");
-    let assignment = crate::util::text::shell_word(&format!("{LIBRARY_PATH}={kept}"));
+    let assignment = crate::util::text::shell_word(&format!("{LD_LIBRARY_PATH}={kept}"));
     format!("Start the container with `--env {assignment}`, or build the image without that folder on the path.")
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::Surroundings;
-use crate::activate::LIBRARY_PATH;
+use crate::activate::LD_LIBRARY_PATH;
 use crate::doctor::{Finding, Inputs, loaded};
 use crate::host::HostSystem;
 use crate::python::{Build, Environment};
@@ -27,7 +27,7 @@ impl Clash {
 impl Surroundings<'_> {
     /// The clashes among `libraries`: one for each folder, and a downgrade if it has any.
     fn clashes(&self, libraries: &[CudaLibrary]) -> Vec<Clash> {
-        let (files, entries) = (self.system.files(), self.process.path_list(LIBRARY_PATH));
+        let (files, entries) = (self.system.files(), self.process.path_list(LD_LIBRARY_PATH));
         let clash = |on_path: &CudaLibrary| {
             let wheel = CudaLibrary::identify_in(files, self.wheel_named(on_path.path.file_name()?.to_str()?)?)?;
             let is_same_file = files.real_path(&on_path.path) == files.real_path(&wheel.path);
@@ -42,7 +42,7 @@ impl Surroundings<'_> {
 
     /// The first file on the library path with each wheel's name. Without a framework, any of them may be loaded.
     pub fn rivals_of_wheels(&self) -> Vec<CudaLibrary> {
-        let (files, entries) = (self.system.files(), self.process.path_list(LIBRARY_PATH));
+        let (files, entries) = (self.system.files(), self.process.path_list(LD_LIBRARY_PATH));
         let rival = |wheel: &PathBuf| {
             let name = wheel.file_name()?;
             let path = entries.iter().map(|entry| entry.join(name)).find(|path| files.exists(path))?;
@@ -57,13 +57,15 @@ pub fn check(around: &Surroundings<'_>, libraries: &[CudaLibrary]) -> Vec<Findin
         let Clash { wheel, on_path } = clash;
         let entry = on_path.folder().display();
         let message =
-            format!("{on_path} is loaded in place of the wheel's {wheel}, because {entry} is on {LIBRARY_PATH}.");
+            format!("{on_path} is loaded in place of the wheel's {wheel}, because {entry} is on {LD_LIBRARY_PATH}.");
         let is_prefix = around.inputs.prefix.is_some_and(|prefix| on_path.path.starts_with(prefix.path()));
         let fix = if is_prefix && around.inputs.installed.is_some() && !around.is_image {
             let install = around.inputs.advice.add_program(&around.environment.root, "");
             format!("{install}, so that the prefix holds only what the environment lacks.")
         } else {
-            format!("Remove {entry} from {LIBRARY_PATH} when you run this Python. The wheels find their own libraries.")
+            format!(
+                "Remove {entry} from {LD_LIBRARY_PATH} when you run this Python. The wheels find their own libraries."
+            )
         };
         Finding::error("wheel-clash", on_path.path.display(), message, fix).error_if(clash.is_downgrade())
     };
@@ -74,7 +76,7 @@ pub fn check(around: &Surroundings<'_>, libraries: &[CudaLibrary]) -> Vec<Findin
 /// path.
 pub fn wheel_clash_warnings(process: &crate::process::Process, lib: &Path) -> Vec<String> {
     let Some(environment) = Environment::active(process) else { return Vec::new() };
-    let process = process.with_changes([(LIBRARY_PATH.to_owned(), Some(lib.into()))]);
+    let process = process.with_changes([(LD_LIBRARY_PATH.to_owned(), Some(lib.into()))]);
     // Following the frameworks takes the catalog, and most starts have no two libraries of one name.
     let has_rival = |wheel: &PathBuf| wheel.file_name().is_some_and(|name| lib.join(name).exists());
     if !super::wheel_libraries(&environment).iter().any(has_rival) {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::import::{Import, Lack};
 use super::{Surroundings, clashes};
-use crate::activate::{LIBRARY_PATH, is_stubs_folder};
+use crate::activate::{LD_LIBRARY_PATH, is_stubs_folder};
 use crate::doctor::verdict::{GlibcFile, Subject};
 use crate::doctor::{Finding, Report, fit, loaded};
 use crate::elf::GpuCode;
@@ -101,8 +101,9 @@ impl<'a> Surroundings<'a> {
     }
 
     fn check_loaded(&self, Import { resolved, .. }: &Import<'_>, subject: &mut Subject) -> Vec<Finding> {
-        let fix =
-            format!("Remove the other CUDA from {LIBRARY_PATH}, or install the versions that the framework asks for.");
+        let fix = format!(
+            "Remove the other CUDA from {LD_LIBRARY_PATH}, or install the versions that the framework asks for."
+        );
         let mut findings = loaded::check_symbols(resolved, &fix);
         if !findings.is_empty() {
             subject.blockers.push("a CUDA library is too old for it".to_owned());
@@ -151,7 +152,7 @@ impl<'a> Surroundings<'a> {
             let wheels = in_wheels.iter().filter_map(|lack| self.wheel_named(&lack.name)).collect_vec();
             let folders = wheels.iter().filter_map(|wheel| wheel.parent()).unique().map(|it| it.display()).join(":");
             let message = format!("{name} doesn't look in the wheels that have {}.", describe(&in_wheels));
-            let fix = format!("Import torch first, or put {folders} on {LIBRARY_PATH}.");
+            let fix = format!("Import torch first, or put {folders} on {LD_LIBRARY_PATH}.");
             findings.push(Finding::warning("wheel-off-path", at, message, fix));
             subject.conditions.push("if the wheels' libraries are loaded first".to_owned());
             subject.libraries.extend(wheels.iter().filter_map(|it| CudaLibrary::identify_in(self.system.files(), it)));

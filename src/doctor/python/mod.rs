@@ -14,7 +14,7 @@ pub use clashes::wheel_clash_warnings;
 
 use super::verdict::Subject;
 use super::{Inputs, Report};
-use crate::activate::LIBRARY_PATH;
+use crate::activate::LD_LIBRARY_PATH;
 use crate::elf::loader::System;
 use crate::inspect::wheel_library_folders;
 use crate::model::{Arch, Component, Version};
@@ -62,7 +62,8 @@ impl<'a> Surroundings<'a> {
     ) -> Self {
         let wheels = wheel_libraries(environment);
         let prefix = inputs.installed.filter(|_| image_arch.is_none()).map(|installed| installed.folder.join("lib"));
-        let folders = process.path_list(LIBRARY_PATH).into_iter().chain([environment.root.join("lib")]).chain(prefix);
+        let folders =
+            process.path_list(LD_LIBRARY_PATH).into_iter().chain([environment.root.join("lib")]).chain(prefix);
         let in_folders = folders.flat_map(|folder| system.files().names_in(&folder));
         let in_wheels = wheels.iter().filter_map(|wheel| Some(wheel.file_name()?.to_owned()));
         let names = in_folders.chain(in_wheels).filter_map(|name| name.into_string().ok());

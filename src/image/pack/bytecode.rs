@@ -18,7 +18,7 @@ use blake3::Hash;
 use super::Packed;
 use super::interpreter::broken;
 use super::tree::{BYTECODE_FOLDER, file_name, unreadable};
-use crate::activate::LIBRARY_PATH;
+use crate::activate::LD_LIBRARY_PATH;
 use crate::disk::{self, Scratch};
 use crate::error::{Error, Result};
 use crate::image::files::{Data, Files, Kind, Layer, Node};
@@ -201,7 +201,7 @@ impl Compiler<'_> {
         command
             .env_clear()
             .env("PYTHONHASHSEED", "0")
-            .envs(self.process.raw(LIBRARY_PATH).map(|it| (LIBRARY_PATH, it)));
+            .envs(self.process.raw(LD_LIBRARY_PATH).map(|it| (LD_LIBRARY_PATH, it)));
         let outcome = child::run(&mut command, BATCH_TIME_LIMIT);
         child::check_none_refused()?;
         let outcome = outcome.map_err(|error| self.failed(format!("doesn't start: {error}")).caused_by(error))?;

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::python::{PythonTest, find_interpreter, require_frameworks};
 use super::{Machine, Options, foreign_root, test_prefix};
-use crate::activate::{LIBRARY_PATH, ROOT_VARIABLES};
+use crate::activate::{LD_LIBRARY_PATH, ROOT_VARIABLES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image;
 use crate::process::Process;
@@ -93,7 +93,7 @@ fn test_libraries(
 
 fn find_cuda(process: &Process) -> Option<PathBuf> {
     let named = ROOT_VARIABLES.iter().chain(&["CONDA_PREFIX"]).filter_map(|name| process.path(name));
-    let mut roots = named.chain(USUAL_ROOTS.map(PathBuf::from)).chain(process.path_list(LIBRARY_PATH));
+    let mut roots = named.chain(USUAL_ROOTS.map(PathBuf::from)).chain(process.path_list(LD_LIBRARY_PATH));
     // Wheels are tested through the framework that loads them.
     let is_outside_python = |folder: &PathBuf| !folder.iter().any(|name| name == "site-packages");
     roots.find(|root| Layout::of(root).all_folders().iter().any(is_outside_python))
