@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::copy::{Copies, CopyRules};
-use super::files::Data;
+use super::data::Data;
 use crate::activate::is_variable_name;
 use crate::elf;
 use crate::error::{Error, ErrorKind, Result};

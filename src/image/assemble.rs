@@ -6,7 +6,8 @@ use itertools::Itertools;
 
 use super::additions::{Additions, CudapinBinary};
 use super::base::{self, Base, Config};
-use super::files::{Data, Files, Kind, Layer, Node};
+use super::data::Data;
+use super::files::{Files, Kind, Layer, Node};
 use super::{CUDAPIN, HOME, PREFIX, Packed, PackedSummary, Remedies};
 use crate::activate::is_stubs_folder;
 use crate::error::Result;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::base::{self, Base, Unpacking};
 use super::cached_system::Cached;
-use super::files::{Data, Files, Kind};
+use super::data::Data;
+use super::files::{Files, Kind};
 use super::loader::ImageSystem;
 use super::read::{Signature, Squashfs};
 use crate::activate::LD_LIBRARY_PATH;

@@ -10,6 +10,7 @@ pub mod base;
 mod cached_system;
 mod checks;
 mod copy;
+mod data;
 mod enroot;
 mod files;
 mod foreign;
@@ -28,7 +29,7 @@ mod write;
 pub use additions::Additions;
 pub use assemble::{Image, Parts};
 pub use copy::CopyRules;
-pub use files::Data;
+pub use data::Data;
 pub use foreign::ForeignImage;
 pub use output::{Format, Output};
 #[cfg(feature = "fuzz")]

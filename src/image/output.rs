@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use fs_err::os::unix::fs::OpenOptionsExt;
 
 use super::Image;
-use super::files::{Data, Layer};
+use super::data::Data;
+use super::files::Layer;
 use super::pack::PACK;
 use super::read::{Signature, Squashfs};
 use super::write::squashfs::BlockReuse;

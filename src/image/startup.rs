@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::cached_system::Cached;
-use super::files::{Data, Files, Layer};
+use super::data::Data;
+use super::files::{Files, Layer};
 use super::loader::ImageSystem;
 use super::pack::{dependencies, is_glibc_library};
 use super::{Image, PREFIX};

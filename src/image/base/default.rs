@@ -3,7 +3,8 @@
 use super::Base;
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
-use crate::image::files::{Data, Layer, Node};
+use crate::image::data::Data;
+use crate::image::files::{Layer, Node};
 use crate::model::{Arch, Component, Kind, Package, Version};
 use crate::store::{Entry, is_executable};
 

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use crate::disk::Scratch;
 use crate::error::{Error, ErrorKind, Result};
-use crate::image::files::{Data, Files, Layer, Node};
+use crate::image::data::Data;
+use crate::image::files::{Files, Layer, Node};
 use crate::reporter::Reporter;
 
 /// Says whether to copy a path, given whether it's a folder.

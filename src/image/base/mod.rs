@@ -15,7 +15,8 @@ pub use default::{from_entries, newest_glibc, pin_default};
 pub use folder::{Keep, add_folder};
 pub use oci::{blobs_of, pick_manifest};
 
-use super::files::{Data, Files};
+use super::data::Data;
+use super::files::Files;
 use super::oci_json::InheritedConfig;
 use super::read::Squashfs;
 use crate::disk;

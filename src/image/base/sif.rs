@@ -10,7 +10,8 @@ use itertools::Itertools;
 use super::layers::Budget;
 use crate::disk;
 use crate::error::{Error, ErrorKind, Result};
-use crate::image::files::{Data, Files, Kind, Node};
+use crate::image::data::Data;
+use crate::image::files::{Files, Kind, Node};
 use crate::image::read::{Signature, Squashfs};
 use crate::image::write::sif;
 

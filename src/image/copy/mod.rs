@@ -11,7 +11,8 @@ use ignore_files::{IGNORE_FILE, IgnoreFiles};
 use secrets::{MAX_KEY_FILE_BYTES, is_likely_secret};
 
 use super::base;
-use super::files::{Data, Files, Kind, Layer, Node};
+use super::data::Data;
+use super::files::{Files, Kind, Layer, Node};
 use super::output::is_image_or_recipe;
 use super::read::Signature;
 use super::wording::first_few;

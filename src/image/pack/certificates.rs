@@ -6,7 +6,8 @@ use super::Packed;
 use super::tree::file_name;
 use crate::error::Result;
 use crate::image::Image;
-use crate::image::files::{Data, Layer, Node};
+use crate::image::data::Data;
+use crate::image::files::{Layer, Node};
 use crate::model::is_name_of;
 use crate::process::Process;
 

@@ -8,7 +8,8 @@ use crate::catalog::RunTimeCompiler;
 use crate::elf;
 use crate::error::Result;
 use crate::image::Image;
-use crate::image::files::{Data, Layer, Node};
+use crate::image::data::Data;
+use crate::image::files::{Layer, Node};
 use crate::model::Component;
 
 impl Image {

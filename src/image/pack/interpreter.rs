@@ -8,7 +8,8 @@ use itertools::Itertools;
 use super::tree::{Tree, file_name, replace_data, unreadable};
 use crate::disk::{self, FileSystem, Local};
 use crate::error::{Error, Result};
-use crate::image::files::{Data, Layer, Node};
+use crate::image::data::Data;
+use crate::image::files::{Layer, Node};
 use crate::python::{Environment, has_site_packages_name, normalised_name};
 use crate::util::text;
 

@@ -13,7 +13,8 @@ use crate::elf::{self, Needs};
 use crate::error::{Error, Result};
 use crate::host::HostSystem;
 use crate::image::cached_system::Cached;
-use crate::image::files::{Data, Files, Layer, Node};
+use crate::image::data::Data;
+use crate::image::files::{Files, Layer, Node};
 use crate::model::{Component, Sha256, Version, is_driver_library, is_name_of};
 use crate::process::Process;
 

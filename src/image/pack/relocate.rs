@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use aho_corasick::AhoCorasick;
 
 use crate::elf::Patch;
-use crate::image::files::Data;
+use crate::image::data::Data;
 
 /// Text is edited in memory, so a larger file is treated as binary.
 pub const MAX_TEXT_BYTES: u64 = 16 << 20;

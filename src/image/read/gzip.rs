@@ -9,7 +9,7 @@ use miniz_oxide::{DataFormat, MZError, MZFlush, MZStatus};
 
 use super::recent::Recent;
 use super::{copy_from_block, damaged};
-use crate::image::files::{Data, ReadAt};
+use crate::image::data::{Data, ReadAt};
 
 const BLOCK_BYTES: u64 = 256 << 10;
 const CACHED_BLOCKS: usize = 8;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::image::files::Data;
+use crate::image::data::Data;
 use crate::image::write::sif;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -14,7 +14,8 @@ use super::recent::Recent;
 use super::squashfs_blocks::{Blocks, Cursor, stored_bytes};
 use super::{MAX_PATH_BYTES, copy_from_block, damaged};
 use crate::error::{Error, ErrorKind, Result};
-use crate::image::files::{Data, Files, Kind, Layer, Node, ReadAt};
+use crate::image::data::{Data, ReadAt};
+use crate::image::files::{Files, Kind, Layer, Node};
 
 const DIRECTORY: u64 = 1;
 const FILE: u64 = 2;

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use super::recent::Recent;
 use super::{Signature, damaged};
-use crate::image::files::Data;
+use crate::image::data::Data;
 
 const SUPERBLOCK_BYTES: usize = 96;
 const METADATA_BYTES: usize = 8192;

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::image::files::{Data, Files};
+use crate::image::data::Data;
+use crate::image::files::Files;
 use crate::util::parallel;
 
 /// For each file that repeats an earlier one, that one. Both are given by memory address.

@@ -15,7 +15,8 @@ use serde::Serialize;
 use sha2::Digest;
 
 use super::duplicates::Duplicates;
-use crate::image::files::{Data, Files, Kind, Layer};
+use crate::image::data::Data;
+use crate::image::files::{Files, Kind, Layer};
 use crate::image::oci_json::{DockerArchiveImage, RunConfig};
 use crate::model::{Arch, Blob, Sha256};
 use crate::reporter::Reporter;

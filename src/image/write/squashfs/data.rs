@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::reuse::{Block, BlockReuse};
 use super::{BLOCK, Output, bytes, deflate};
-use crate::image::files::{Data, Files, Reader};
+use crate::image::data::{Data, Reader};
+use crate::image::files::Files;
 use crate::image::write::duplicates::Duplicates;
 use crate::image::write::{compressor, progress};
 use crate::reporter::Reporter;

@@ -10,7 +10,8 @@ use itertools::Itertools;
 use super::bytes;
 use super::data::FileLocations;
 use super::metadata::{METADATA_BLOCK, Metadata, Position};
-use crate::image::files::{Data, Files, Kind, Node};
+use crate::image::data::Data;
+use crate::image::files::{Files, Kind, Node};
 
 /// For a fragment or an extended-attribute index that is absent.
 const NONE: u32 = u32::MAX;
