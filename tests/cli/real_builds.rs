@@ -1,4 +1,4 @@
-//! Real compilers, and programs that others wrote. `.ci/run` fetches those into `CUDAPIN_TEST_PROGRAMS`.
+//! Real compilers, and programs that others wrote. `.ci/full` fetches those into `CUDAPIN_TEST_PROGRAMS`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -13,7 +13,8 @@ use crate::support::{BINARY, Run, World, files_under, sha256};
 pub const A100: &str = "--gpu a100 --glibc 2.28";
 
 pub fn programs(name: &str) -> PathBuf {
-    Path::new(&std::env::var_os("CUDAPIN_TEST_PROGRAMS").expect("CUDAPIN_TEST_PROGRAMS, as .ci/run sets it")).join(name)
+    Path::new(&std::env::var_os("CUDAPIN_TEST_PROGRAMS").expect("CUDAPIN_TEST_PROGRAMS, as .ci/full sets it"))
+        .join(name)
 }
 
 /// With this machine's own tools, and one cache for all, since these prefixes are large.
