@@ -120,12 +120,11 @@ fn cargo_keeps_the_users_rustflags() {
 
 #[test]
 fn the_formats_for_build_tools_warn_of_an_nvcc_that_is_not_pinned() {
-    let mut world = World::with_extras();
+    let world = World::with_extras();
     world.run("install --no-test --driver 550 --with headers").ok();
-    world.script("site/nvcc", "");
-    world.set("PATH", world.path("site"));
+    world.script("nvcc", "");
     for command in ["env --format cmake", "env --format cargo", "run -- nvcc"] {
-        world.run(command).says("The prefix has no nvcc, so a build may use").says("site/nvcc");
+        world.run(command).says("The prefix has no nvcc, so a build may use").says("bin/nvcc");
     }
     world.run("env --format bash").ok().never("has no nvcc");
 }
