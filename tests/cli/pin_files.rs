@@ -173,3 +173,18 @@ fn a_pinned_build_for_a_newer_glibc_gets_a_warning() {
     lock("2.28").ok().never("built for");
     lock("2.17").ok().says("built for glibc 2.28, and a target has 2.17");
 }
+
+#[test]
+fn a_marker_may_be_long_but_not_have_many_different_extras() {
+    let world = World::bare();
+    let lock = |clauses: Vec<String>| {
+        world.write("requirements.txt", format!("torch==2.6.0; os_name == 'posix' or {}", clauses.join(" or ")));
+        world.run("lock --dry-run --driver 550 --for requirements.txt")
+    };
+    let conflicts = (0..400).map(|n| format!("(extra == 'a{}' and extra != 'a{}')", n % 32, n / 32));
+    lock(conflicts.collect()).ok().prints("CUDA 12.4");
+    for clause in ["extra == 'aN'", "'aN'!=extra", "'aN' not in platform_version"] {
+        let clauses = (0..33).map(|n| clause.replace('N', &n.to_string()));
+        lock(clauses.collect()).exits(2).says("over the limit of 32 different extras");
+    }
+}

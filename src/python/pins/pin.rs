@@ -1,19 +1,24 @@
 //! One requirement from a file of pins, in whichever format.
 
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use itertools::Itertools;
 use pep440_rs::{Operator, VersionSpecifiers};
 use pep508_rs::MarkerTree;
+use regex::Regex;
 
 use crate::catalog::{PINNED_PACKAGES, specifiers_accept};
 use crate::model::Version;
 use crate::python::{normalised_name, release_of};
 use crate::util::text;
 
-/// Parsing a marker recurses once for each parenthesis, and can take time that doubles with each comparison.
+/// Parsing a marker recurses once for each parenthesis.
 const MAX_MARKER_BYTES: usize = 32 << 10;
 const MAX_MARKER_DEPTH: usize = 16;
+/// Each extra and each `in` test is a variable of pep508_rs's decision diagram, whose size can double with every two.
+/// uv's long markers repeat the few extras that conflict.
+const MAX_MARKER_VARIABLES: usize = 32;
 
 #[derive(Clone, Debug, Default)]
 pub struct Pin {
@@ -100,9 +105,25 @@ pub fn parse_marker(marker: &str) -> Result<MarkerTree, String> {
         let size = text::size(MAX_MARKER_BYTES as u64);
         return Err(format!("a marker is over the limit of {size}, or of {MAX_MARKER_DEPTH} levels"));
     }
+    if count_variables(marker) > MAX_MARKER_VARIABLES {
+        return Err(format!("a marker is over the limit of {MAX_MARKER_VARIABLES} different extras and `in` tests"));
+    }
     marker
         .parse()
         .map_err(|error: pep508_rs::Pep508Error| format!("`{marker}` isn't a valid marker: {}", error.message))
+}
+
+/// How many different extras and `in` tests it has.
+fn count_variables(marker: &str) -> usize {
+    static COMPARISON: LazyLock<Regex> = LazyLock::new(|| {
+        let operand = r#"('[^']*'|"[^"]*"|[\w.]+)"#;
+        Regex::new(&format!(r"{operand}\s*([<>=!~]+|\bnot\s+in\b|\bin\b)\s*{operand}")).expect("a valid pattern")
+    });
+    let variables = COMPARISON.captures_iter(marker).filter_map(|found| {
+        let (_, [left, operator, right]) = found.extract();
+        (left == "extra" || right == "extra" || operator.ends_with("in")).then_some((left, right))
+    });
+    variables.unique().count()
 }
 
 /// How deeply its parentheses nest. Those inside quotes don't count.
