@@ -16,7 +16,7 @@ use crate::util::pipe::Chunk;
 use crate::util::threads;
 
 /// Each connection holds up to one range in memory. A smaller one would leave it idle for more of each round trip.
-const RANGE_BYTES: u64 = 2 << 20;
+const RANGE_BYTES: u64 = 1536 << 10;
 
 #[derive(Clone)]
 pub struct Download {

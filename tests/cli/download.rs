@@ -8,7 +8,7 @@ use crate::support::server::{Reply, Request, Server};
 use crate::support::{INSTALL, Run, World, files_under, finish, sha256, wait_until};
 
 /// The bytes that cudapin asks for at a time.
-const RANGE: usize = 2 << 20;
+const RANGE: usize = 1536 << 10;
 /// Where an interrupted download stops.
 const SAVED: usize = RANGE + RANGE / 2;
 

@@ -212,6 +212,6 @@ pub fn find(source: &str, component: &str) -> Archive {
 
 /// conda-forge's cuBLAS for 12.4.1, large enough that its download takes four range requests.
 pub fn large_cublas() -> Archive {
-    static LARGE: LazyLock<Archive> = LazyLock::new(|| build("conda-forge", "cublas", (12, 4), 7 << 20));
+    static LARGE: LazyLock<Archive> = LazyLock::new(|| build("conda-forge", "cublas", (12, 4), 5 << 20));
     LARGE.clone()
 }
