@@ -1,7 +1,7 @@
 //! Times building a SIF against `apptainer build` on the same tree, and a lookup in a large folder against mksquashfs.
 //! See `docs/performance.md`.
 //!
-//!     cargo bench --bench image [-- cuda torch lookup]
+//!     cargo bench --bench image [-- cuda torch rebuild lookup]
 
 #[expect(dead_code, reason = "the other benchmarks use the rest")]
 mod support;
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use support::{CUDAPIN, MIB, measure, median, median_of, peak, print_row};
+use support::{CUDAPIN, MIB, Sample, measure, median, median_of, peak, print_row};
 
 const FOLDER_ENTRIES: usize = 70_000;
 const LOOKUPS: usize = 1000;
@@ -20,14 +20,21 @@ fn main() {
     support::print_versions(&["apptainer"]);
     if support::is_wanted("cuda") {
         println!("CUDA 12.4.1:");
-        against_apptainer(support::work_folder().path(), "--driver 550 --cuda 12.4.1");
+        let work = support::work_folder();
+        against_apptainer(work.path(), &prepare(work.path(), "--driver 550 --cuda 12.4.1"));
     }
-    if support::is_wanted("torch") {
+    if support::is_wanted("torch") || support::is_wanted("rebuild") {
         println!("A torch venv:");
         let work = support::work_folder();
         let programs = PathBuf::from(std::env::var_os("CUDAPIN_TEST_PROGRAMS").expect("CUDAPIN_TEST_PROGRAMS"));
         std::os::unix::fs::symlink(programs.join("torch"), work.path().join(".venv")).unwrap();
-        against_apptainer(work.path(), "--driver 550 --pack .venv");
+        let build = prepare(work.path(), "--driver 550 --pack .venv");
+        if support::is_wanted("rebuild") {
+            rebuild(work.path(), &build);
+        }
+        if support::is_wanted("torch") {
+            against_apptainer(work.path(), &build);
+        }
     }
     if support::is_wanted("lookup") {
         lookup(support::work_folder().path());
@@ -41,42 +48,59 @@ fn command(work: &Path, program: &str, arguments: &str) -> Command {
     command
 }
 
-fn against_apptainer(work: &Path, flags: &str) {
-    let write_script = |version: usize| std::fs::write(work.join("job.py"), "print()\n".repeat(version)).unwrap();
-    write_script(1);
+/// Flushes the disk first, so that no run pays for the one before.
+fn timed(work: &Path, program: &str, arguments: &str) -> Sample {
+    rustix::fs::sync();
+    measure(&mut command(work, program, arguments))
+}
+
+/// Builds `ours.sif` once, which fills the cache with the packages and any bytecode. Returns the arguments that build it.
+fn prepare(work: &Path, flags: &str) -> String {
+    std::fs::write(work.join("job.py"), "print()\n").unwrap();
     measure(command(work, CUDAPIN, &format!("fetch --image {flags} --to")).arg(support::archives()));
     let build = format!("image {flags} --copy job.py:/app/ --offline -o ours.sif");
-    // This also fills the cache, with the packages and any bytecode.
-    let unprepared = measure(command(work, CUDAPIN, &build).arg("--from").arg(support::archives()));
+    let sample = measure(command(work, CUDAPIN, &build).arg("--from").arg(support::archives()));
+    println!("With an empty cache: {:.1} s, in {:.0} MiB.", sample.seconds, sample.peak_mib);
+    build
+}
+
+/// A build that has no earlier image to take blocks from.
+fn first_build(work: &Path, build: &str) -> Sample {
+    std::fs::remove_file(work.join("ours.sif")).unwrap();
+    timed(work, CUDAPIN, build)
+}
+
+fn rebuild(work: &Path, build: &str) {
+    let [mut firsts, mut rebuilds] = [const { Vec::new() }; 2];
+    for run in 0..support::runs() {
+        firsts.push(first_build(work, build));
+        std::fs::write(work.join("job.py"), format!("print({run})\n")).unwrap();
+        rebuilds.push(timed(work, CUDAPIN, build));
+    }
+    println!("\n| | After a script changes | First build | Ratio |\n|---|---|---|---|");
+    print_comparison("Time", [median(&rebuilds), median(&firsts)], "s");
+    print_comparison("Peak memory", [peak(&rebuilds), peak(&firsts)], "MiB");
+}
+
+fn against_apptainer(work: &Path, build: &str) {
     // Extract our image's squashfs, which starts with `hsqs`, to give Apptainer the same tree.
     let mut start = vec![0; 1 << 20];
     std::fs::File::open(work.join("ours.sif")).unwrap().read_exact(&mut start).unwrap();
     let offset = 4096 * start.chunks(4096).position(|block| block.starts_with(b"hsqs")).unwrap();
     measure(&mut command(work, "unsquashfs", &format!("-offset {offset} -dest tree ours.sif")));
 
-    let timed = |program: &str, arguments: &str| {
-        rustix::fs::sync();
-        measure(&mut command(work, program, arguments))
-    };
-    let [mut ours, mut rebuilds, mut theirs] = [const { Vec::new() }; 3];
-    for run in 0..support::runs() {
-        // Or its blocks would be reused.
-        std::fs::remove_file(work.join("ours.sif")).unwrap();
-        ours.push(timed(CUDAPIN, &build));
-        write_script(run + 2);
-        rebuilds.push(timed(CUDAPIN, &build));
-        theirs.push(timed("apptainer", "build --force theirs.sif tree"));
+    let [mut ours, mut theirs] = [const { Vec::new() }; 2];
+    for _ in 0..support::runs() {
+        ours.push(first_build(work, build));
+        theirs.push(timed(work, "apptainer", "build --force theirs.sif tree"));
     }
     println!("\n| | cudapin | apptainer build | Ratio |\n|---|---|---|---|");
     let sizes = ["ours.sif", "theirs.sif"].map(|name| work.join(name).metadata().unwrap().len() as f64 / MIB);
     let times = [median(&ours), median(&theirs)];
-    let peaks = [peak(&ours).max(peak(&rebuilds)), peak(&theirs)];
+    let peaks = [peak(&ours), peak(&theirs)];
     for (title, values, unit) in [("Time", times, "s"), ("Size", sizes, "MiB"), ("Peak memory", peaks, "MiB")] {
         print_comparison(title, values, unit);
     }
-    let rebuild = median(&rebuilds);
-    println!("\nA rebuild after a script changes: {rebuild:.1} s, {:.2} of the first.", rebuild / times[0]);
-    println!("With an empty cache: {:.1} s, in {:.0} MiB.\n", unprepared.seconds, unprepared.peak_mib);
 }
 
 fn print_comparison(title: &str, [ours, theirs]: [f64; 2], unit: &str) {
