@@ -22,7 +22,7 @@ use tools::{Setup, Tool};
 
 const TOOLS: [Tool; 5] =
     [Tool::Cudapin("conda-forge"), Tool::Cudapin("wheels"), Tool::Uv, Tool::Pixi, Tool::Micromamba];
-/// The index in `TOOLS` of the first tool that isn't cudapin.
+/// The index in `TOOLS` of the first tool that isn't cudapin, which is uv.
 const FIRST_PEER: usize = 2;
 
 fn main() {
@@ -35,7 +35,7 @@ fn main() {
     let setup = |url| Setup { folder: work.path().join("run"), url, locks: &locks, conda: &conda, wheels: &wheels };
 
     println!(
-        "| Case | cudapin | cudapin, wheels | uv | pixi | micromamba | cudapin / best peer |\n|---|---|---|---|---|---|---|"
+        "| Case | cudapin | cudapin, wheels | uv | pixi | micromamba | cudapin / best peer | wheels / uv |\n|---|---|---|---|---|---|---|---|"
     );
     let mut cold = TOOLS.map(|_| Vec::new());
     let mut panels = Vec::new();
@@ -74,7 +74,7 @@ fn main() {
     }
     let bytes: u64 = conda.iter().map(|package| package["size"].as_u64().unwrap()).sum();
     println!("\nconda-forge's {bytes} bytes take {:.2} s at 50 MB/s.", bytes as f64 / 50e6);
-    if support::named_cases().is_empty() {
+    if ["cold", "each", "warm"].into_iter().all(is_wanted) {
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install.svg");
         std::fs::write(&path, chart::svg(&panels)).unwrap();
         println!("The chart is {}.", path.display());
@@ -126,7 +126,8 @@ fn fetch(project: &Path, source: &str, flags: &[&str]) -> Vec<Value> {
 fn report(title: &str, values: [f64; TOOLS.len()], unit: &str) -> Panel {
     let best = values[FIRST_PEER..].iter().copied().fold(f64::MAX, f64::min);
     let cells = values.map(|value| format!("{value:.*} {unit}", usize::from(unit != "MiB")));
-    print_row([title.to_owned()].into_iter().chain(cells.clone()).chain([format!("{:.2}", values[0] / best)]));
+    let ratios = [values[0] / best, values[1] / values[FIRST_PEER]].map(|ratio| format!("{ratio:.2}"));
+    print_row([title.to_owned()].into_iter().chain(cells.clone()).chain(ratios));
     let bars = [("cudapin", 0), ("uv", 2), ("pixi", 3), ("micromamba", 4)];
     Panel {
         title: title.to_owned(),

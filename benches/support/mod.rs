@@ -82,7 +82,7 @@ pub fn archives() -> PathBuf {
 }
 
 /// The cases that the command line names. None means all.
-pub fn named_cases() -> Vec<String> {
+fn named_cases() -> Vec<String> {
     std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect()
 }
 
