@@ -26,7 +26,7 @@ jobs:
       - run: packaging/build
       - run: sudo apt-get update && sudo apt-get install -y qemu-user
       # The runner allows a user namespace to mount only when root made it.
-      - run: sudo packaging/check-aarch64
+      - run: sudo env "PATH=$PATH" packaging/check-aarch64
       - run: gh release create "$GITHUB_REF_NAME" --generate-notes --verify-tag dist/*
         env:
           GH_TOKEN: ${{ github.token }}
