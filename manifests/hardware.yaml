@@ -47,6 +47,11 @@ minor_floors:
 # Source: the GLIBC_ symbol versions in cuBLAS for x86_64, up to CUDA 12.6.
 oldest_glibc: "2.17"
 
+# The glibc that a major version needs on an architecture, where its wheels are tagged with an older one.
+# Source: the symbol versions in cuBLAS 12.4 and 12.6, cuRAND 10.3.5 and cuDNN 9.1. cuBLAS 11.11 and 13.11 need only 2.17.
+understated_glibc:
+  - {arch: aarch64, major: 12, needs: "2.27"}
+
 # The glibc to assume for an archive whose source states none, from the given CUDA on.
 # Source: the symbol versions in cuBLAS for x86_64. The aarch64 row is a cautious guess.
 glibc:

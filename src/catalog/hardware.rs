@@ -20,6 +20,7 @@ pub struct Hardware {
     drivers: BTreeMap<u32, CudaVersion>,
     pub minor_floors: BTreeMap<u32, Version>,
     pub oldest_glibc: Version,
+    understated_glibc: Vec<UnderstatedGlibc>,
     glibc: Vec<GlibcRule>,
     forward: BTreeMap<CudaVersion, Vec<u32>>,
     add_ons: Vec<AddOnRule>,
@@ -32,6 +33,14 @@ pub struct Hardware {
     pub models: BTreeMap<String, Vec<String>>,
     /// In order of capability.
     pub gpus: Vec<Family>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct UnderstatedGlibc {
+    arch: Arch,
+    major: u32,
+    needs: Version,
 }
 
 #[derive(Debug, Deserialize)]
@@ -188,6 +197,12 @@ impl Hardware {
     /// The newest CUDA that cudarc knows and that isn't above `cuda`.
     pub fn cudarc_version(&self, cuda: CudaVersion) -> Option<CudaVersion> {
         self.cudarc.iter().copied().filter(|known| *known <= cuda).max()
+    }
+
+    /// The glibc that every package for this major version of CUDA needs at least, whatever its source says.
+    pub fn least_glibc(&self, arch: Arch, major: u32) -> &Version {
+        let rule = self.understated_glibc.iter().find(|rule| (rule.arch, rule.major) == (arch, major));
+        rule.map_or(&self.oldest_glibc, |rule| &rule.needs)
     }
 
     pub fn assumed_glibc(&self, arch: Arch, cuda: CudaVersion) -> Option<&Version> {

@@ -166,3 +166,10 @@ fn a_bad_catalog_is_refused() {
         world.run("lock --driver 550").exits(2).says(said);
     }
 }
+
+#[test]
+fn cuda_12_on_aarch64_needs_glibc_2_27_though_its_wheels_are_tagged_2_17() {
+    let lock = |glibc| World::bare().run(&format!("lock --driver 550 --cuda 12.4 --arch aarch64 --glibc {glibc}"));
+    lock("2.26").exits(1).says("glibc 2.27");
+    lock("2.27").ok().prints("CUDA 12.4.1");
+}

@@ -76,8 +76,8 @@ fn extras(packages: &[Package], patches: Patches) -> Vec<Package> {
     described.collect()
 }
 
-/// Fills in the glibc that a package needs. If its source doesn't say, the wheel of the same build may. Old wheels
-/// claim an older glibc than their files need, so the result is never below the oldest that cudapin supports.
+/// Fills in the glibc that a package needs. If its source doesn't say, the wheel of the same build may. Some wheels
+/// claim an older glibc than their files need, so the result is never below what the files are known to need.
 fn with_glibc(package: &Package, cuda: ReleaseVersion, all: &[Package]) -> Package {
     let same_build = |other: &&Package| {
         other.source == Source::Wheels
@@ -85,7 +85,7 @@ fn with_glibc(package: &Package, cuda: ReleaseVersion, all: &[Package]) -> Packa
             && (other.arch, other.component, &other.version) == (package.arch, package.component, &package.version)
     };
     let stated: Option<&Version> = package.glibc.as_ref().or_else(|| all.iter().find(same_build)?.glibc.as_ref());
-    let glibc =
-        stated.or(HARDWARE.assumed_glibc(package.arch, cuda.series)).map(|glibc| glibc.max(&HARDWARE.oldest_glibc));
+    let least = HARDWARE.least_glibc(package.arch, package.for_cuda.unwrap_or(cuda.series.major));
+    let glibc = stated.or(HARDWARE.assumed_glibc(package.arch, cuda.series)).map(|glibc| glibc.max(least));
     Package { glibc: glibc.cloned().max(package.component.known_glibc(&package.version)), ..package.clone() }
 }
