@@ -43,7 +43,9 @@ pub fn run(context: &Context, terminal: &Terminal, args: Args) -> Result<Exit> {
 }
 
 fn describe(Outcome { report, errors }: &Outcome, is_verbose: bool) -> String {
+    let unknown = report.verdicts.iter().filter(|verdict| verdict.runs.is_none()).count();
     let totals = match report.findings.len() {
+        0 if unknown > 0 => format!("No problems found, but {} couldn't be given", text::count(unknown, "verdict")),
         0 => "No problems found".to_owned(),
         all => format!("{} and {}", text::count(*errors, "error"), text::count(all - errors, "warning")),
     };
