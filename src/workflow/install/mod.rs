@@ -266,7 +266,8 @@ fn newer_glibc_warning(locked: &LockedEnvironment, package_set: &PackageSet, adv
     let builds = package_set.has(Component::NVCC) && !locked.request.has_nvcc_only_for_frameworks();
     (builds && !package_set.has(Component::GCC) && *oldest < here).then(|| {
         format!(
-            "Programs built here may need this machine's glibc {here}, and a target has {oldest}. {} to build for that one.",
+            "Programs built here may need this machine's glibc {here}, and a target has {oldest}. {} to build for that one. \
+             A build folder that exists keeps its compiler, so then start a new one.",
             advice.add(&[Component::GCC])
         )
     })
