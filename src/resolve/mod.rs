@@ -99,12 +99,12 @@ fn choose(
 
 fn no_driver(targets: &[Target]) -> Error {
     let message = if targets.iter().any(|target| !target.gpus.is_empty()) {
-        "the target has a GPU, but nothing says which driver to install for"
+        "the target has a GPU, but nothing says which driver it has"
     } else {
-        "there is no NVIDIA driver here, and nothing says which one to install for"
+        "there is no NVIDIA driver here, and nothing says which one the target has"
     };
     Error::new(ErrorKind::NoDriver, message)
-        .hint("Name the driver and GPU: --driver 550.54.15 --gpu a100 (`nvidia-smi` on a GPU node shows both).")
+        .hint("Describe it: --driver 550.54.15 --gpu a100 --glibc 2.28 (`nvidia-smi` and `ldd --version` on a GPU node show these).")
         .hint("Or pass --target FILE, from `cudapin probe --slurm PARTITION` or a GPU node's `nvidia-smi > FILE`.")
         .hint("Or choose a release without checking it against a driver: --cuda 12.4.")
 }
