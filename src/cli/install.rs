@@ -119,7 +119,9 @@ pub fn conclude(
                 "To check that your program has code for the targets' GPUs, give its path to `{doctor}`."
             ))?;
         }
-        terminal.info(format_args!("Next: {} -- ./your-program", context.advise("run")))?;
+        let is_for_source = outcome.each().flat_map(|it| &it.lock.file_needs).any(|it| it.need.how == Linkage::Source);
+        let command = if is_for_source { "your-build-command" } else { "./your-program" };
+        terminal.info(format_args!("Next: {} -- {command}", context.advise("run")))?;
     }
     terminal.json(&outcome)?;
     finish(outcome.main.failure)
