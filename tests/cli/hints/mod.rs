@@ -47,7 +47,7 @@ fn no_lock() {
 fn no_driver_on_a_login_node() {
     each_user(|user| {
         user.world.unset("LD_LIBRARY_PATH");
-        user.follows(INSTALL, "error: ", "Name the driver");
+        user.follows(INSTALL, "error: ", "Describe it");
     });
 }
 
