@@ -35,7 +35,8 @@ fn check(result: nvrtcResult) -> Result<(), Stop> {
     match result as u32 {
         0 => Ok(()),
         7 => Err(Stop::Failed(
-            "NVRTC gave error 7: it can't open libnvrtc-builtins, which must be in the same folder and from the same release."
+            "NVRTC gave error 7: it can't open libnvrtc-builtins, which must be in the same folder and from the same release. \
+             On aarch64 it also needs the system's libstdc++."
                 .to_owned(),
         )),
         code => Err(Stop::Failed(format!("NVRTC gave error {code}, and couldn't build the kernels."))),
