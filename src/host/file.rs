@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
@@ -57,13 +58,16 @@ pub fn parse_targets(path: &Path, text: &str) -> Result<Vec<Reading>> {
             .hint(format!("cudapin reads the output of {}.", report::KNOWN_FORMS))
             .hint("To make a target file, run `cudapin probe -o FILE` or `nvidia-smi > FILE` on a GPU node."));
     }
-    let check = |reading: Reading| {
-        let mut reading = reading.with_inferred_fields();
+    // Two readings that are alike but for their notes are one machine.
+    let mut machines = IndexMap::<Reading, Vec<String>>::new();
+    for mut reading in readings.into_iter().map(Reading::with_inferred_fields) {
         reading.limit_cuda_to_driver();
-        reading.notes = reading.notes.iter().map(|note| format!("{}: {note}", path.display())).collect();
-        reading
-    };
-    Ok(readings.into_iter().map(check).unique().collect_vec())
+        let notes = std::mem::take(&mut reading.notes).into_iter().map(|note| format!("{}: {note}", path.display()));
+        machines.entry(reading).or_default().extend(notes);
+    }
+    let with_notes =
+        |(reading, notes): (Reading, Vec<String>)| Reading { notes: notes.into_iter().unique().collect(), ..reading };
+    Ok(machines.into_iter().map(with_notes).collect())
 }
 
 fn read_log(path: &Path, text: &str) -> Result<Vec<Reading>> {

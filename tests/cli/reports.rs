@@ -184,3 +184,21 @@ fn a_target_file_for_thousands_of_nodes_reads_back() {
         assert_eq!(read["targets"].as_array().unwrap().len(), targets);
     }
 }
+
+#[test]
+fn two_reports_that_are_alike_once_corrected_are_one_target() {
+    let world = World::bare();
+    let header = |cuda| format!("| NVIDIA-SMI 550.54.15  Driver Version: 550.54.15  CUDA Version: {cuda} |\n\n");
+    world.write(
+        "job.log",
+        [
+            header("12.8"),
+            "GPU 0: Tesla T4 (UUID: GPU-1)\n".into(),
+            header("12.4"),
+            "GPU 0: Tesla T4 (UUID: GPU-2)\n".into(),
+        ]
+        .concat(),
+    );
+    let ran = world.run("probe --target job.log --json");
+    assert_eq!(ran.ok().says("is shown with CUDA 12.8").json()["targets"].as_array().unwrap().len(), 1);
+}
