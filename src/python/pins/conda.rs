@@ -67,7 +67,7 @@ fn add_dependency(reader: &mut Reader, path: &Path, dependency: &Dependency) -> 
         Dependency::Spec(spec) => add_spec(&mut reader.listing, spec),
         Dependency::Sections(sections) => sections.iter().try_for_each(|(key, value)| match (&**key, value) {
             ("pip", Value::Sequence(lines)) => {
-                lines.iter().filter_map(Value::as_str).try_for_each(|line| reader.add_line(path, line, false))
+                lines.iter().filter_map(Value::as_str).try_for_each(|line| reader.add_item(path, line))
             }
             ("sel(linux)" | "sel(unix)", Value::String(spec)) => add_spec(&mut reader.listing, spec),
             _ => Ok(()),

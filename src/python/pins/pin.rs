@@ -86,7 +86,7 @@ impl Pin {
     }
 }
 
-/// Whether a package can say anything about CUDA. Other lines needn't be understood, so they can't cause an error.
+/// Whether a package can say anything about CUDA. The versions and markers of the others aren't parsed.
 pub fn is_relevant(name: &str) -> bool {
     let mut frameworks = PINNED_PACKAGES.frameworks.values().flat_map(|framework| &framework.packages);
     frameworks.any(|pattern| text::matches(pattern, name))

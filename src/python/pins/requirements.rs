@@ -15,11 +15,77 @@ use crate::python::normalised_name;
 use crate::util::{text, yaml};
 
 const MAX_FILES: usize = 100;
+/// The first line of `conda list --explicit`.
+const CONDA_EXPLICIT: &str = "@EXPLICIT";
+
+/// What one of pip's options means here.
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    Requirements,
+    Constraints,
+    Index,
+    ExtraIndex,
+    UnusedValue,
+    UnusedSwitch,
+}
+
+/// Every option that pip allows in a requirements file, and some that it once did.
+const OPTIONS: [(Effect, &[&str]); 6] = [
+    (Effect::Requirements, &["-r", "--requirement"]),
+    (Effect::Constraints, &["-c", "--constraint"]),
+    (Effect::Index, &["-i", "--index-url", "--pypi-url"]),
+    (Effect::ExtraIndex, &["-f", "--find-links", "--extra-index-url"]),
+    (
+        Effect::UnusedValue,
+        &[
+            "-e",
+            "--editable",
+            "-C",
+            "--config-settings",
+            "--hash",
+            "--no-binary",
+            "--only-binary",
+            "--trusted-host",
+            "--use-feature",
+            "--all-releases",
+            "--only-final",
+            "--global-option",
+            "--install-option",
+        ],
+    ),
+    (Effect::UnusedSwitch, &["--no-index", "--pre", "--prefer-binary", "--require-hashes"]),
+];
+
+impl Effect {
+    /// pip accepts any start of a long option that no other option shares.
+    fn of(option: &str) -> Result<Self> {
+        let all = || OPTIONS.iter().flat_map(|(effect, names)| names.iter().map(move |name| (*name, *effect)));
+        let found = all()
+            .find(|(name, _)| *name == option)
+            .or_else(|| all().filter(|(name, _)| name.starts_with(option)).exactly_one().ok());
+        found.map(|(_, effect)| effect).ok_or_else(|| {
+            let guess = if option == "-" { None } else { text::nearest(option, all().map(|(name, _)| name)) };
+            let (option, guess) = (visible(option), text::did_you_mean(guess));
+            Error::invalid_input(format!("`{option}` isn't an option that pip accepts in a requirements file{guess}"))
+        })
+    }
+}
 
 /// A name, its extras, and the rest.
 static REQUIREMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([\w.-]+)\s*(?:\[([^\]]*)\])?\s*(.*)$"));
+/// The outline of a requirement for any package: a name, its extras, and an address or versions. It's looser than pip is
+/// about versions, which matter for only a few packages.
+static ANY_REQUIREMENT: LazyLock<Regex> = LazyLock::new(|| {
+    let version = r"\s*[[:word:].*+!${}-]+\s*";
+    let versions = format!(r"\(?\s*[<>=!~]+{version}((,\s*[<>=!~]+|[<>]=?){version})*,?\s*\)?");
+    pattern(&format!(r"^[[:word:]][[:word:].-]*\s*(\[[^\]]*\])?\s*(@.*|{versions})?$"))
+});
+/// The start of a path, a URL, or a variable that may hold one.
+static LOCATION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^([./~]|\$\{|\w[\w.+@%-]*([/\\]|:[^\s:]|\.(whl|zip|tar|tgz|conda)\b))"));
+static FIRST_OPTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"(^|\s)-"));
 /// An option's name and value, which a short option needn't separate.
-static OPTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(--[a-z-]+|-[a-z])[=\s]*(.*)$"));
+static OPTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(--[^=\s]*|-.?)[=\s]*(.*)$"));
 static COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(^|\s)#.*$"));
 /// A line of `conda list --export`, which people save under the same name: `name=version=build`.
 static CONDA_EXPORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[\w.-]+=[^=\s]+=[^=\s]+$"));
@@ -57,32 +123,50 @@ impl Reader {
         Ok(())
     }
 
+    /// An item under `pip:` in the `environment.yml` at `path`. conda gives it to pip as a line of a requirements file.
+    pub fn add_item(&mut self, path: &Path, item: &str) -> Result<()> {
+        logical_lines(item).iter().try_for_each(|(_, line)| self.add_line(path, line, false))
+    }
+
     /// `path` is the file that has the line.
-    pub fn add_line(&mut self, path: &Path, line: &str, is_constraint: bool) -> Result<()> {
+    fn add_line(&mut self, path: &Path, line: &str, is_constraint: bool) -> Result<()> {
         // Options follow a requirement too, as hashes do.
-        let words = line.split_whitespace().collect_vec();
-        let requirement = words.iter().take_while(|word| !is_option(word)).join(" ");
+        let (requirement, options) = line.split_at(FIRST_OPTION.find(line).map_or(line.len(), |found| found.start()));
+        let (requirement, options) = (requirement.split_whitespace().join(" "), options.trim_start());
         if !requirement.is_empty() {
             let pin = parse_requirement(&requirement)?;
             self.listing.pins.extend(pin.map(|pin| Pin { is_constraint, ..pin }));
-            return Ok(());
         }
-        let words = shlex::split(line).unwrap_or_else(|| words.into_iter().map(str::to_owned).collect());
-        let mut words = words.iter().peekable();
+        let words = shlex::split(options).unwrap_or_else(|| options.split_whitespace().map(str::to_owned).collect());
+        let mut words = words.iter().map(String::as_str);
+        let mut ignored = Vec::new();
         while let Some(word) = words.next() {
-            let Some((_, [name, attached])) = OPTION.captures(word).map(|found| found.extract()) else { continue };
-            let value = if attached.is_empty() {
-                words.next_if(|next| !is_option(next)).map_or("", |next| next)
+            let Some((_, [name, attached])) = OPTION.captures(word).map(|found| found.extract()) else {
+                ignored.push(word);
+                continue;
+            };
+            let effect = Effect::of(name)?;
+            let value = if attached.is_empty() && effect != Effect::UnusedSwitch {
+                words.next().ok_or_else(|| Error::invalid_input(format!("`{name}` needs a value on the same line")))?
             } else {
                 attached
             };
-            match name {
-                "-r" | "--requirement" => self.include(path, value, is_constraint)?,
-                "-c" | "--constraint" => self.include(path, value, true)?,
-                "-i" | "--index-url" => self.listing.indexes = vec![value.to_owned()],
-                "-f" | "--find-links" | "--extra-index-url" => self.listing.extra_indexes.push(value.to_owned()),
-                _ => {}
+            match effect {
+                Effect::UnusedValue | Effect::UnusedSwitch => {}
+                _ if !requirement.is_empty() => ignored.extend([name, value]),
+                Effect::Requirements => self.include(path, value, is_constraint)?,
+                Effect::Constraints => self.include(path, value, true)?,
+                Effect::Index => self.listing.indexes = vec![value.to_owned()],
+                Effect::ExtraIndex => self.listing.extra_indexes.push(value.to_owned()),
             }
+        }
+        if !ignored.is_empty() {
+            self.listing.warnings.push(format!(
+                "{}: pip ignores `{}` in the line `{}`. Give each requirement and each option a line of its own.",
+                path.display(),
+                ignored.join(" "),
+                line.trim()
+            ));
         }
         Ok(())
     }
@@ -111,8 +195,9 @@ impl Reader {
     }
 }
 
-fn is_option(word: &str) -> bool {
-    word.starts_with('-')
+/// Spells out the characters that are invisible or look like others, such as a zero-width space or an en dash.
+fn visible(text: &str) -> String {
+    text.chars().map(|c| if c.is_ascii() { c.to_string() } else { c.escape_unicode().to_string() }).collect()
 }
 
 /// Each line with its number, after continuation lines are joined and comments removed.
@@ -134,6 +219,15 @@ fn logical_lines(text: &str) -> Vec<(usize, String)> {
 /// `None` for a package that has nothing to do with CUDA.
 fn parse_requirement(line: &str) -> Result<Option<Pin>> {
     let (requirement, marker) = line.split_once(';').map_or((line, None), |(left, right)| (left.trim(), Some(right)));
+    let invalid = || {
+        Error::invalid_input(format!("`{}` isn't a requirement that pip accepts", visible(line)))
+            .hint("Write it like torch==2.6.0, alone on its line.")
+    };
+    // A line of no known form may hide a pin.
+    let forms = [&ANY_REQUIREMENT, &LOCATION, &CONDA_EXPORT];
+    if line != CONDA_EXPLICIT && !forms.iter().any(|form| form.is_match(requirement)) {
+        return Err(invalid());
+    }
     let is_named_url = requirement.split_once('@').is_some_and(|(name, _)| !name.contains(['/', ':']));
     let pin = match Pin::of_file(requirement).filter(|_| !is_named_url) {
         Some(pin) => pin,
@@ -141,10 +235,7 @@ fn parse_requirement(line: &str) -> Result<Option<Pin>> {
         None if !pin::is_relevant(&pin::leading_name(line)) => return Ok(None),
         // A folder, such as `torch/`.
         None if requirement.contains('/') && !is_named_url => return Ok(None),
-        None => parse_named(requirement).ok_or_else(|| {
-            Error::invalid_input(format!("`{line}` isn't a requirement that pip accepts"))
-                .hint("Write it like torch==2.6.0.")
-        })?,
+        None => parse_named(requirement).ok_or_else(invalid)?,
     };
     let marker = marker.map(pin::parse_marker).transpose().map_err(Error::invalid_input)?.unwrap_or_default();
     Ok(pin::is_relevant(&pin.name).then_some(Pin { marker, ..pin }))

@@ -89,6 +89,54 @@ fn requirements_as_people_write_them() {
 }
 
 #[test]
+fn options_are_read_as_pip_reads_them() {
+    let with_option = |option| format!("{option} https://download.pytorch.org/whl/cu118\ntorch==2.6.0");
+    check(
+        "requirements.txt",
+        &[
+            (&with_option("--index"), "-> 11.8"),
+            (&with_option("--extra-index"), "-> 11.8"),
+            (&with_option("--pre --pypi-url"), "-> 11.8"),
+            (&with_option("--trusted-host host.example --find"), "-> 11.8"),
+            (&with_option("--index_url"), "in a requirements file; did you mean `--index-url`?"),
+            ("-R base.txt", ":1: `-R` isn't an option that pip accepts in a requirements file; did you mean `-r`?"),
+            ("- torch==2.6.0", ":1: `-` isn't an option that pip accepts in a requirements file"),
+            ("--require base.txt", "did you mean `--requirement`?"),
+            ("--index-url\ntorch==2.6.0", ":1: `--index-url` needs a value on the same line"),
+            ("apex --global-option --cpp_ext -C 'a=-b -c'\ntorch==2.6.0", "-> 12.4"),
+        ],
+    );
+}
+
+#[test]
+fn what_pip_ignores_in_a_line_gets_a_warning() {
+    let text = "torch==2.6.0 -i https://host.example/cu118\n--pre jax\n--no-binary cupy";
+    let listing = requirements::parse(Path::new("r.txt"), text).unwrap();
+    let ignored = listing.warnings.iter().map(|warning| warning.split('`').nth(1).unwrap()).collect_vec();
+    assert_eq!(ignored, ["-i https://host.example/cu118", "jax"]);
+    assert_eq!((listing.pins.len(), listing.indexes.len()), (1, 0));
+}
+
+#[test]
+fn a_line_of_no_known_form_is_refused() {
+    for (line, shown) in [
+        ("\"torch==2.6.0\",", "\"torch==2.6.0\","),
+        ("pip install torch==2.6.0 --pre", "pip install torch==2.6.0"),
+        ("numpy==2.0 torch==2.6.0", "numpy==2.0 torch==2.6.0"),
+        ("numpy==2.0torch==2.6.0", "numpy==2.0torch==2.6.0"),
+        ("\u{200b}torch==2.6.0", r"\u{200b}torch==2.6.0"),
+        ("\u{feff}torch==2.6.0", r"\u{feff}torch==2.6.0"),
+        ("\u{2013}index-url https://host.example/cu118", r"\u{2013}index-url https://host.example/cu118"),
+    ] {
+        let expected = format!("requirements.txt:2: `{shown}` isn't a requirement that pip accepts");
+        check("requirements.txt", &[(&format!("cupy-cuda12x\n{line}"), &expected)]);
+    }
+    let valid = "a[b, c] (>=1.0, !=1.5.*,)\nb>=1<2\nc==${C}\nd===1!2+x ; os_name == 'nt'\ne@git+ssh://git@host.example/e\n\
+        .[dev]\nlibs/f\ng-1.0+x.tar.gz\nfile:h\n${WHEELS}/i\ntorch==2.6.0";
+    check("requirements.txt", &[(valid, "-> 12.4")]);
+}
+
+#[test]
 fn the_default_index_has_only_cpu_builds_of_an_older_torch_for_arm() {
     assert!(summary(&[("requirements.txt", "torch==2.6.0")], Arch::Aarch64).contains("CPU build of torch"));
     assert!(summary(&[("requirements.txt", "torch==2.11.0")], Arch::Aarch64).ends_with("-> 13.0"));
