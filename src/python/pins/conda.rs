@@ -2,7 +2,6 @@
 //!
 //! rattler's type for it refuses the whole file over one line that it can't parse, and over selectors such as `sel(linux)`.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use rattler_conda_types::{MatchSpec, ParseStrictness};
@@ -22,30 +21,33 @@ const MAX_SPEC_BYTES: usize = 256;
 #[derive(Deserialize)]
 struct EnvironmentFile {
     channels: Option<Vec<Value>>,
-    dependencies: Option<Vec<Dependency>>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Dependency {
-    Spec(String),
-    /// `pip` with its requirements, or mamba's selector with a package.
-    Sections(BTreeMap<String, Value>),
-    Other(serde::de::IgnoredAny),
+    dependencies: Option<Vec<Value>>,
+    /// A common mistake: it belongs in `dependencies`.
+    pip: Option<Value>,
 }
 
 pub fn parse(path: &Path, text: &str) -> Result<Listing> {
-    let file: EnvironmentFile = Document::new(path, &without_other_systems(text))?.parse()?;
+    let for_linux = without_other_systems(text);
+    let file: EnvironmentFile = Document::new(path, &for_linux)?.parse()?;
     let dependencies = file.dependencies.ok_or_else(|| {
         Error::invalid_input(format!("{} has no `dependencies`, so it isn't a conda environment file", path.display()))
     })?;
     let mut reader = Reader::default();
-    for dependency in &dependencies {
+    // Selectors may have removed every item of the list.
+    let has_selectors = for_linux.lines().ne(text.lines());
+    let is_emptied = |dependency: &&Value| has_selectors && dependency.get("pip").is_some_and(Value::is_null);
+    for dependency in dependencies.iter().filter(|dependency| !is_emptied(dependency)) {
         add_dependency(&mut reader, path, dependency).map_err(|error| error.at(path.display()))?;
     }
     // A channel such as nvidia/label/cuda-12.1.0 holds one release.
     let label = file.channels.iter().flatten().filter_map(Value::as_str).find(|name| name.contains("label/cuda-"));
     let mut listing = reader.listing;
+    if file.pip.is_some() {
+        listing.warnings.push(format!(
+            "{} has `pip:` at its top level, where conda ignores it. Make it an item of `dependencies`.",
+            path.display()
+        ));
+    }
     listing.pins.extend(label.and_then(|channel| {
         Some(Pin { is_conda: true, ..Pin::exact("cuda-version", channel.rsplit_once("cuda-")?.1) })
     }));
@@ -62,18 +64,41 @@ fn without_other_systems(text: &str) -> String {
     text.lines().flat_map(|line| [if is_for_other(line) { "" } else { line }, "\n"]).collect()
 }
 
-fn add_dependency(reader: &mut Reader, path: &Path, dependency: &Dependency) -> Result<()> {
-    match dependency {
-        Dependency::Spec(spec) => add_spec(&mut reader.listing, spec),
-        Dependency::Sections(sections) => sections.iter().try_for_each(|(key, value)| match (&**key, value) {
-            ("pip", Value::Sequence(lines)) => {
-                lines.iter().filter_map(Value::as_str).try_for_each(|line| reader.add_item(path, line))
-            }
-            ("sel(linux)" | "sel(unix)", Value::String(spec)) => add_spec(&mut reader.listing, spec),
-            _ => Ok(()),
-        }),
-        Dependency::Other(_) => Ok(()),
+fn add_dependency(reader: &mut Reader, path: &Path, dependency: &Value) -> Result<()> {
+    let Value::Mapping(sections) = dependency else {
+        return text_of(dependency)?.map_or(Ok(()), |spec| add_spec(&mut reader.listing, spec));
+    };
+    sections.iter().try_for_each(|(key, value)| match (key.as_str().unwrap_or_default(), value) {
+        ("pip", Value::Sequence(items)) => {
+            items.iter().try_for_each(|item| text_of(item)?.map_or(Ok(()), |line| reader.add_item(path, line)))
+        }
+        ("pip", _) => Err(Error::invalid_input("`pip:` isn't followed by a list")
+            .hint("Indent each requirement under it, like `- torch==2.6.0`. For pip itself, write `- pip`.")),
+        // mamba's selectors.
+        ("sel(linux)" | "sel(unix)", _) => add_dependency(reader, path, value),
+        (key, _) if key.starts_with("sel(") => Ok(()),
+        _ => Err(not_a_package(dependency)),
+    })
+}
+
+/// `None` for an empty item.
+fn text_of(item: &Value) -> Result<Option<&str>> {
+    match item {
+        Value::Null => Ok(None),
+        Value::String(text) if text.contains(" - ") => {
+            Err(Error::invalid_input(format!("`{text}` is several items that YAML reads as one"))
+                .hint("Indent every item of a list by the same amount."))
+        }
+        Value::String(text) => Ok(Some(text)),
+        _ => Err(not_a_package(item)),
     }
+}
+
+fn not_a_package(item: &Value) -> Error {
+    let yaml = yaml_serde::to_string(item).unwrap_or_default();
+    Error::invalid_input(format!("`{}` isn't a package", yaml.lines().next().unwrap_or_default()))
+        .hint("Write it with no colon, like cudatoolkit=11.6, or torch==2.6.0 for pip.")
+        .hint("The only section in `dependencies` is `pip:`, in lower case.")
 }
 
 fn add_spec(listing: &mut Listing, spec: &str) -> Result<()> {

@@ -209,6 +209,27 @@ fn environment_files_as_people_write_them() {
     );
 }
 
+#[test]
+fn a_malformed_dependency_is_refused() {
+    let file = |items| format!("dependencies:\n  - cuda-version=12.4\n  - {items}");
+    check(
+        "environment.yml",
+        &[
+            (&file("cudatoolkit: 11.6"), "`cudatoolkit: 11.6` isn't a package"),
+            (&file("numpy\n    - pytorch"), "`numpy - pytorch` is several items that YAML reads as one"),
+            (&file("Pip:\n    - torch"), "`Pip:` isn't a package"),
+            (&file("pip: torch"), "`pip:` isn't followed by a list"),
+            (&file("pip:\n  - torch"), "`pip:` isn't followed by a list"),
+            (&file("pip:\n    - torch: 2.6.0"), "`torch: 2.6.0` isn't a package"),
+            (&file("pip:\n    - numpy\n      - torch"), "`numpy - torch` is several items that YAML reads as one"),
+            (&file("pip\n  - sel(osx): numpy\n  - pip:\n    - 'numpy # new'"), "-> 12.4"),
+            (&file("pip:\n    - pywin32 # [win]"), "-> 12.4"),
+        ],
+    );
+    let listing = conda::parse(Path::new("e.yml"), "dependencies: [cupy]\npip: [torch]").unwrap();
+    assert!(listing.warnings[0].starts_with("e.yml has `pip:` at its top level"));
+}
+
 const UV_HEADER: &str =
     "version = 1\nrequires-python = '>=3.10'\n[[package]]\nname = 'app'\nsource = { virtual = '.' }\n";
 
