@@ -18,6 +18,8 @@ use crate::python::normalised_name;
 const DEFAULT_GROUP: &str = "dev";
 /// Each dependency is compared with every version of its package. Real locks have a few.
 const MAX_VERSIONS: usize = 100;
+/// For extras and dependency groups. The memory for a lock's markers grows faster than their number.
+const MAX_EXTRAS: usize = 300;
 
 type UvSource = BTreeMap<String, toml::Value>;
 
@@ -100,6 +102,14 @@ fn unknown_format(path: &Path, version: impl std::fmt::Display) -> Error {
     .hint("Export it as requirements.txt, and pass that file to --for.")
 }
 
+fn check_extras(path: &Path, count: usize) -> Result<()> {
+    if count > MAX_EXTRAS {
+        return Err(Error::invalid_input(format!("{} is over the limit of {MAX_EXTRAS} extras", path.display()))
+            .hint("Install it, and pass the environment to --for."));
+    }
+    Ok(())
+}
+
 fn complete_listing(
     pins: Vec<Pin>,
     extras: BTreeMap<String, Vec<String>>,
@@ -115,6 +125,7 @@ pub fn parse_pylock(path: &Path, text: &str) -> Result<Listing> {
     if lock.lock_version.split('.').next() != Some("1") {
         return Err(unknown_format(path, &lock.lock_version));
     }
+    check_extras(path, lock.extras.len() + lock.dependency_groups.len())?;
     // pep508_rs predates `"gpu" in extras`, so that is put in the older form.
     let membership =
         Regex::new(r#"["']([^"']*)["']\s+(not\s+)?in\s+(extras|dependency_groups)"#).expect("a valid pattern");
@@ -148,14 +159,6 @@ pub fn parse_uv_lock(path: &Path, text: &str) -> Result<Listing> {
     if lock.version != 1 {
         return Err(unknown_format(path, lock.version));
     }
-    let markers =
-        Graph::new(&lock.package).markers().map_err(|problem| Error::invalid_input(problem).at(path.display()))?;
-    let to_pin = |(package, marker): (&UvPackage, MarkerTree)| Pin {
-        origin: package.source.get("registry").and_then(toml::Value::as_str).unwrap_or_default().to_owned(),
-        marker,
-        ..Pin::exact(&package.name, package.version.as_deref().unwrap_or_default())
-    };
-    let pins = lock.package.iter().zip(markers).map(to_pin).collect();
     let mut extras = BTreeMap::<_, Vec<_>>::new();
     for member in lock.package.iter().filter(|package| package.is_member()) {
         for (kind, table) in [("extra", &member.optional_dependencies), ("group", &member.dev_dependencies)] {
@@ -164,6 +167,15 @@ pub fn parse_uv_lock(path: &Path, text: &str) -> Result<Listing> {
             table.keys().for_each(|name| extras.entry(name.clone()).or_default().push(alias(name)));
         }
     }
+    check_extras(path, extras.len())?;
+    let markers =
+        Graph::new(&lock.package).markers().map_err(|problem| Error::invalid_input(problem).at(path.display()))?;
+    let to_pin = |(package, marker): (&UvPackage, MarkerTree)| Pin {
+        origin: package.source.get("registry").and_then(toml::Value::as_str).unwrap_or_default().to_owned(),
+        marker,
+        ..Pin::exact(&package.name, package.version.as_deref().unwrap_or_default())
+    };
+    let pins = lock.package.iter().zip(markers).map(to_pin).collect();
     Ok(complete_listing(pins, extras, lock.requires_python.as_ref()))
 }
 

@@ -30,8 +30,8 @@ use platform::Platform;
 
 /// A large project's `uv.lock` is about 3 MiB.
 const MAX_BYTES: u64 = 16 << 20;
-/// For the pins of CUDA and frameworks, and for a project's extras. Each pin is judged with each extra on each platform.
-const MAX_LISTED: usize = 1000;
+/// For the pins of CUDA and frameworks. Each is judged with each extra on each platform.
+const MAX_PINS: usize = 1000;
 /// Where uv and pyenv keep a project's version of Python.
 const PYTHON_VERSION_FILE: &str = ".python-version";
 
@@ -119,8 +119,8 @@ impl PinFile<'_> {
     pub fn evaluate(&self, process: &Process, text: &str) -> Result<Pinned> {
         let listing = self.format.parse(self.path, text)?;
         let shown = process.show(self.path);
-        if listing.pins.len().max(listing.extras.len()) > MAX_LISTED {
-            let message = format!("{shown} is over the limit of {MAX_LISTED} extras, or pins of CUDA and frameworks");
+        if listing.pins.len() > MAX_PINS {
+            let message = format!("{shown} is over the limit of {MAX_PINS} pins of CUDA and frameworks");
             return Err(Error::invalid_input(message).hint("Install it, and pass the environment to --for."));
         }
         process.reporter.warn_all(&listing.warnings);

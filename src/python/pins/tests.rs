@@ -292,12 +292,23 @@ fn a_file_over_a_limit_is_refused() {
         &[
             (&nested, "or of 16 levels"),
             (&format!("torch==2.6.0; os_name != '{}'", "(".repeat(20)), "-> 12.4"),
-            (&"torch==2.6.0\n".repeat(MAX_LISTED), "-> 12.4"),
-            (&"torch==2.6.0\n".repeat(MAX_LISTED + 1), "over the limit of 1000 extras, or pins of CUDA and frameworks"),
+            (&"torch==2.6.0\n".repeat(MAX_PINS), "-> 12.4"),
+            (&"torch==2.6.0\n".repeat(MAX_PINS + 1), "over the limit of 1000 pins of CUDA and frameworks"),
         ],
     );
     let conda = format!("dependencies: ['pytorch {}']", "(".repeat(100_000));
     check("environment.yml", &[(&conda, "the line for pytorch is over the limit of 256 bytes")]);
     let lock = UV_HEADER.to_owned() + &uv_torch("2.6.0").repeat(101);
     check("uv.lock", &[(&lock, "torch is over the limit of 100 versions")]);
+}
+
+#[test]
+fn extras_are_counted_before_any_marker_is_built() {
+    let lock = |count, marker| {
+        let extras = (0..count).map(|n| format!("e{n} = [{{ name = 'torch', marker = \"{marker}\" }}]\n")).join("");
+        format!("{UV_HEADER}[package.optional-dependencies]\n{extras}{}", uv_torch("2.6.0"))
+    };
+    check("uv.lock", &[(&lock(300, "os_name == 'posix'"), "-> 12.4"), (&lock(301, "?"), "the limit of 300 extras")]);
+    let pylock = format!("lock-version = '1.0'\nextras = {:?}", (0..301).map(|n| format!("e{n}")).collect_vec());
+    check("pylock.toml", &[(&pylock, "the limit of 300 extras")]);
 }
