@@ -16,6 +16,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use pep440_rs::VersionSpecifiers;
+use regex::Regex;
 
 use super::{Facts, FrameworkFacts};
 use crate::catalog::Framework;
@@ -160,7 +161,12 @@ impl PinFile<'_> {
     /// The active interpreter isn't asked, because the lock must come out the same on every machine.
     fn python_of_project(&self) -> Option<PythonVersion> {
         let contents = Local.text(&self.path.with_file_name(PYTHON_VERSION_FILE), MAX_BYTES)?;
-        contents.lines().find_map(|line| line.parse().ok())
+        // uv and pyenv put more around it, as in `cpython-3.13.0rc1+freethreaded-linux-x86_64-gnu` or `3.12.4/envs/app`.
+        let version = Regex::new(
+            r"(?im)^\s*(?:c?python[-@]?)?(\d\.\d+)(?:\.\d+)?(?:(?:a|b|rc)\d+)?(t|\+freethreaded)?(?:$|[^\w.])",
+        );
+        let found = version.expect("a valid pattern").captures(&contents)?;
+        Some(PythonVersion { free_threaded: found.get(2).is_some(), ..found[1].parse().ok()? })
     }
 }
 

@@ -162,6 +162,24 @@ fn the_projects_python_settles_what_depends_on_it() {
 }
 
 #[test]
+fn the_projects_python_is_read_as_uv_and_pyenv_write_it() {
+    for (contents, python) in [
+        ("cpython-3.12.4-linux-x86_64-gnu", "3.12"),
+        ("cpython@3.12", "3.12"),
+        ("python3.12", "3.12"),
+        ("3.12-dev", "3.12"),
+        ("3.13.0rc1", "3.13"),
+        ("3.12.4/envs/foo", "3.12"),
+        ("# not 3.11\nsystem\n3.12 3.11", "3.12"),
+        ("3.13t-dev", "3.13t"),
+        ("cpython-3.13.1+freethreaded-linux-x86_64-gnu", "3.13t"),
+    ] {
+        let found = summary(&[("requirements.txt", "torch<2.2"), (".python-version", contents)], Arch::X86_64);
+        assert!(found.ends_with(&format!("with no wheel for Python {python}")), "{contents}: {found}");
+    }
+}
+
+#[test]
 fn a_file_supplies_what_its_pins_will_install() {
     let supplies = |name, text| read(&[(name, text)], Arch::X86_64).unwrap().contents().describe_supplies().join(", ");
     assert_eq!(supplies("requirements.txt", "jax[cuda12-local]==0.10.2\ncupy-cuda12x"), "");
