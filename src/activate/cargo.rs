@@ -99,7 +99,7 @@ fn user_configs(process: &Process) -> Vec<CargoConfig> {
     let cargo_home = process.path("CARGO_HOME").or_else(|| Some(process.home()?.join(".cargo")));
     let folders = process.cwd.ancestors().map(|folder| folder.join(".cargo")).chain(cargo_home).unique();
     let texts = folders.filter_map(|folder| {
-        ["config", "config.toml"].iter().find_map(|name| text::read(&folder.join(name), 1 << 20).ok())
+        ["config", "config.toml"].iter().find_map(|name| text::read_allowing_nul(&folder.join(name), 1 << 20).ok())
     });
     texts.filter(|text| !text.starts_with(HEADER)).filter_map(|text| toml::from_str(&text).ok()).collect()
 }

@@ -225,7 +225,7 @@ pub fn text_header(response: &Response, name: header::HeaderName) -> Option<&str
 
 fn read_netrc(process: &Process) -> Option<netrc::Netrc> {
     let path = process.path("NETRC").or_else(|| Some(process.home()?.join(".netrc")))?;
-    let parsed = text::read(&path, 1 << 20).ok()?.parse().ok();
+    let parsed = text::read_allowing_nul(&path, 1 << 20).ok()?.parse().ok();
     if parsed.is_none() {
         // The parser's message quotes the file, so it isn't shown.
         process.reporter.warn(format_args!("{} isn't valid netrc, so its logins aren't used.", path.display()));

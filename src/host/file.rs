@@ -45,7 +45,7 @@ pub fn to_file(targets: &[Reading]) -> TargetFile {
 }
 
 pub fn read_targets(path: &Path) -> Result<Vec<Reading>> {
-    parse_targets(path, &text::read(path, MAX_BYTES)?)
+    parse_targets(path, &text::read_allowing_nul(path, MAX_BYTES)?)
 }
 
 /// Tries each format in turn: a YAML target file, the output of `probe --json`, then a report such as `nvidia-smi`'s.

@@ -6,8 +6,20 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 
-/// Reads and [decodes](decode) an input file of at most `limit` bytes.
+/// Reads and [decodes](decode) an input file of at most `limit` bytes. A NUL is refused: it's the sign of UTF-16 that
+/// wasn't decoded, in which no name or pattern would match.
 pub fn read(path: &Path, limit: u64) -> Result<String> {
+    let text = read_allowing_nul(path, limit)?;
+    if let Some(index) = text.lines().position(|line| line.contains('\0')) {
+        return Err(Error::invalid_input("this line has a NUL character, so the file is damaged or partly UTF-16")
+            .at(format_args!("{}:{}", path.display(), index + 1))
+            .hint("Save the whole file as UTF-8."));
+    }
+    Ok(text)
+}
+
+/// As [`read`], for a job's log or another tool's file, whose other lines are still of use.
+pub fn read_allowing_nul(path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
@@ -105,6 +117,19 @@ pub fn hide_logins(text: String) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn utf_16_is_refused_unless_it_can_be_decoded() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let read_bytes = |bytes: &[u8]| {
+            std::fs::write(&file, bytes).unwrap();
+            read(file.path(), 100).map_err(|error| error.message)
+        };
+        assert_eq!(read_bytes(b"\xff\xfea\0\r\0\n\0").unwrap(), "a\n");
+        assert!(read_bytes(b"a\0\n\0").unwrap_err().contains(":1: this line has a NUL"));
+        assert!(read_bytes(b"a\nb\0").unwrap_err().contains(":2: this line has a NUL"));
+        assert_eq!(read_allowing_nul(file.path(), 100).unwrap(), "a\nb\0");
+    }
 
     #[test]
     fn suggests_only_near_words() {

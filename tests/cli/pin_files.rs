@@ -188,3 +188,12 @@ fn a_marker_may_be_long_but_not_have_many_different_extras() {
         lock(clauses.collect()).exits(2).says("over the limit of 32 different extras");
     }
 }
+
+#[test]
+fn a_nul_is_refused_in_pins_but_not_in_a_job_log() {
+    let world = World::bare();
+    world.write("requirements.txt", "cupy-cuda12x\nj\0a\0x\0");
+    lock(&world, "--for requirements.txt").exits(2).says("requirements.txt:2: this line has a NUL").says("as UTF-8");
+    world.write("job.log", "\0\0\0\n| NVIDIA-SMI 550.54.15    Driver Version: 550.54.15    CUDA Version: 12.4 |\n");
+    assert_eq!(world.run("lock --json --target job.log").ok().json()["cuda"], "12.4.1");
+}

@@ -149,7 +149,7 @@ struct Files<T>(Vec<(PathBuf, T)>);
 impl<T> Files<T> {
     fn read(paths: impl IntoIterator<Item = PathBuf>, parse: impl Fn(&Path, &str) -> Option<T>) -> Self {
         let read = |path: PathBuf| {
-            let contents = parse(&path, &text::read(&path, yaml::MAX_BYTES).ok()?)?;
+            let contents = parse(&path, &text::read_allowing_nul(&path, yaml::MAX_BYTES).ok()?)?;
             Some((path, contents))
         };
         Self(paths.into_iter().filter_map(read).collect())

@@ -47,7 +47,7 @@ fn references_in(file: &Path) -> Vec<Reference> {
         named_in: file.to_owned(),
     };
     let mut references = Vec::new();
-    for line in text::read(file, MAX_TEXT_BYTES).unwrap_or_default().lines() {
+    for line in text::read_allowing_nul(file, MAX_TEXT_BYTES).unwrap_or_default().lines() {
         if is_pth && line.starts_with('/') {
             references.push(reference(line.trim_end(), true));
         } else if is_pth && line.starts_with("../") {
