@@ -5,7 +5,7 @@ use super::findings::Findings;
 
 pub fn read(text: &str, findings: &mut Findings) {
     let mut blocks = Blocks::default();
-    for line in text.replace("\r\n", "\n").replace("\\\n", " ").lines() {
+    for line in text.replace("\\\n", " ").lines() {
         let line = line.split('#').next().unwrap_or(line).trim();
         let (keyword, rest) = split_keyword(line);
         if let Some(condition) = condition_of(line) {

@@ -27,7 +27,7 @@ use super::{FileNeed, LibraryUse, Linkage};
 use crate::error::Result;
 use crate::model::Component;
 use crate::process::Process;
-use crate::util::text::size;
+use crate::util::text::{decode, size};
 
 /// Larger source files are generated data, whose includes are at the top. A larger build file is skipped.
 const BYTES_READ_PER_FILE: u64 = 4 << 20;
@@ -102,8 +102,7 @@ fn read(path: &Path, file: &SourceFile, own_names: &HashSet<&str>) -> io::Result
     if is_build_file && bytes.len() as u64 > BYTES_READ_PER_FILE {
         return Err(io::Error::other(format!("it's over the limit of {}", size(BYTES_READ_PER_FILE))));
     }
-    let text = String::from_utf8_lossy(&bytes);
-    let text = text.trim_start_matches('\u{feff}');
+    let text = &decode(&bytes);
     let mut findings = Findings::default();
     match file.language {
         Language::Cuda => {

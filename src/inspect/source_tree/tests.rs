@@ -1,7 +1,7 @@
 use super::*;
 
 /// The components that a tree of these files asks for. An optional one ends in `?`.
-fn needs(files: &[(&str, &str)]) -> String {
+fn needs(files: &[(&str, impl AsRef<[u8]>)]) -> String {
     let root = tempfile::tempdir().unwrap();
     for (name, text) in files {
         let path = root.path().join(name);
@@ -99,6 +99,21 @@ fn makefiles() {
             ("L = -lcublas_static -lculibos", "cublas headers static"),
         ],
     );
+}
+
+#[test]
+fn any_encoding_and_line_end() {
+    for (name, text) in [
+        ("a.c", "// FFT\n#include <cufft.h>\n"),
+        ("Makefile", "# FFT\nL = -lcufft\n\t@echo \\\n -lnccl\n"),
+        ("CMakeLists.txt", "# FFT\nlink_libraries(cufft)\n"),
+    ] {
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let utf_16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [utf_16, windows.into_bytes(), text.replace('\n', "\r").into_bytes()] {
+            assert_eq!(needs(&[(name, bytes)]), "cufft headers", "{name}");
+        }
+    }
 }
 
 #[test]
