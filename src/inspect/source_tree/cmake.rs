@@ -50,13 +50,15 @@ fn read_command(command: &str, arguments: &str, folder: &Path, reach: Reach, fin
             findings.add_included_file(&format!("{}.cmake", name.trim_end_matches(".cmake")), reach);
         }
         ("target_link_libraries", [_, libraries @ ..]) | ("link_libraries", libraries) => {
-            libraries.iter().for_each(|word| findings.add_library(library_name(word), word, reach));
+            // `CUDA::` targets are found below, in any command.
+            for word in libraries.iter().filter(|word| !word.contains("CUDA::")) {
+                findings.add_library(library_name(word), word, reach_of_word(word, reach));
+            }
         }
         _ => {}
     }
     for word in words {
-        // A generator expression has a condition of its own.
-        let reach = if word.contains("$<") { reach.min(Reach::Sometimes) } else { reach };
+        let reach = reach_of_word(word, reach);
         findings.add_link_flags(word, reach);
         for rest in word.split("CUDA::").skip(1) {
             let name = rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or(rest);
@@ -65,8 +67,15 @@ fn read_command(command: &str, arguments: &str, folder: &Path, reach: Reach, fin
     }
 }
 
-/// The library that a variable such as `${CUDA_cufft_LIBRARY}` or `${CUDNN_LIBRARIES}` stands for. Any other word is kept.
+/// A generator expression has a condition of its own.
+fn reach_of_word(word: &str, of_command: Reach) -> Reach {
+    if word.contains("$<") { of_command.min(Reach::Sometimes) } else { of_command }
+}
+
+/// The library that a target such as `CUDNN::cudnn`, or a variable such as `${CUDA_cufft_LIBRARY}` or `${CUDNN_LIBRARIES}`,
+/// stands for. Either may end a generator expression. Any other word is kept.
 fn library_name(word: &str) -> &str {
+    let word = word.rsplit(':').next().unwrap_or(word).trim_end_matches('>');
     let variable = word.strip_prefix("${").and_then(|rest| rest.rsplit_once("_LIB"));
     variable.map_or(word, |(name, _)| name.strip_prefix("CUDA_").unwrap_or(name))
 }

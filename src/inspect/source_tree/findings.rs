@@ -2,10 +2,15 @@
 
 use std::path::PathBuf;
 
+use itertools::Itertools;
+
 use super::condition::Reach;
 use crate::catalog::{crate_needs, is_unavailable_library};
 use crate::inspect::file_name;
 use crate::model::Component;
+
+/// Common in recipes, and their `-l` isn't the linker's.
+const COMMANDS_WITH_OWN_L: [&str; 5] = ["ls", "wc", "grep", "dpkg", "cp"];
 
 pub struct Use {
     pub component: Component,
@@ -76,13 +81,17 @@ impl Findings {
         }
     }
 
-    /// Finds each `-lNAME` and `-l:libNAME.so` in a piece of a build file.
+    /// Finds each `-lNAME`, `-l NAME` and `-l:libNAME.so` in a piece of a build file.
     pub fn add_link_flags(&mut self, text: &str, reach: Reach) {
-        let words = text.split(|c: char| c.is_whitespace() || "\"',;=()[]<>".contains(c));
-        for flag in words.map(|word| word.trim_start_matches(':')) {
-            let Some(name) = flag.strip_prefix("-l") else { continue };
-            let name = name.strip_prefix(":lib").unwrap_or(name);
-            self.add_library(name.split('.').next().unwrap_or(name), flag, reach);
+        let words = text.split(|c: char| c.is_whitespace() || "\"',;=()[]<>".contains(c)).filter(|it| !it.is_empty());
+        for (before, word, after) in [""].into_iter().chain(words).chain([""]).tuple_windows() {
+            let name = match word.trim_start_matches(':').strip_prefix("-l") {
+                Some("") if !COMMANDS_WITH_OWN_L.contains(&before.trim_start_matches('@')) => after,
+                Some(name) => name,
+                None => continue,
+            };
+            let library = name.strip_prefix(":lib").unwrap_or(name);
+            self.add_library(library.split('.').next().unwrap_or(library), &format!("-l{name}"), reach);
         }
     }
 

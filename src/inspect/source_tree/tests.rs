@@ -80,6 +80,9 @@ fn cmake() {
             ("if(STATIC)\nf(CUDA::cublas_static)\nelse()\nf(CUDA::cublas)\nendif()", "cublas headers static?"),
             ("if(NOT WIN32 AND (X OR GGML_CUDA))\nfind_package(CUDNN REQUIRED)\nendif()", "cudnn headers"),
             ("target_link_libraries(x $<$<BOOL:${MULTI}>:-lnccl>)", "headers nccl?"),
+            ("target_link_libraries(x PRIVATE CUDNN::cudnn PkgConfig::NCCL Boost::system)", "cudnn headers nccl"),
+            ("target_link_libraries(x $<$<BOOL:${DNN}>:CUDNN::cudnn>)", "cudnn? headers"),
+            ("add_library(CUDNN::cudnn IMPORTED)\ntarget_link_libraries(CUDNN::cudnn INTERFACE z)", ""),
             ("if(WIN32)\nf(CUDA::cufft)\nendif()\nfind_package(NCCL)", ""),
         ],
     );
@@ -95,6 +98,8 @@ fn makefiles() {
             ("ifeq ($(USE_CUDNN), 1)\nL += -lcudnn\nendif\nL += -lnccl", "cudnn? headers nccl"),
             ("ifneq ($(OS),Windows_NT)\nL += -lnccl\nelse\nL += -lcufft\nendif", "headers nccl"),
             ("ifeq ($(shell uname),Darwin)\nelse ifdef X\nL += -lnccl\nendif", "headers nccl?"),
+            ("L = -l cudnn -l  :libcufft.so.11 -l", "cudnn cufft headers"),
+            ("list:\n\t@ls -l cudnn\n\twc -l nccl.h", ""),
             ("L = $(if $(MULTI),-lnccl)", "headers nccl?"),
             ("L = -lcublas_static -lculibos", "cublas headers static"),
         ],
