@@ -12,7 +12,7 @@ use serde::Serialize;
 
 pub use resolved::{Library, Resolved};
 pub use scan::{LibraryUse, Linkage, Scan};
-pub use source_tree::{SourceNeeds, is_source_tree};
+pub use source_tree::{SourceNeeds, has_source_at_top, is_source_tree};
 
 use crate::catalog::{is_nvidia_name, is_unavailable_library};
 use crate::disk::{FileSystem, Local};

@@ -26,7 +26,10 @@ impl SettingSources<'_> {
             path.canonicalize().is_ok_and(|real| self.project.root.canonicalize().is_ok_and(|it| it == real));
         let tree_name = if is_project { PROJECT_TREE } else { name };
         let locked = self.locked_consumer(tree_name).filter(|locked| locked.tree.is_some());
-        if !inspect::is_source_tree(path) {
+        // Source that is compiled by hand has no build file. Once locked, it stays a tree when a program is built there.
+        let is_loose_source =
+            || inspect::has_source_at_top(path) && (locked.is_some() || inspect::files_under(path).is_empty());
+        if !inspect::is_source_tree(path) && !is_loose_source() {
             // A container build may copy only cudapin.yaml and the lock.
             let Some(locked) = locked.filter(|_| !self.upgrade) else { return Ok(None) };
             self.process

@@ -156,3 +156,16 @@ fn only_the_static_libraries_that_are_linked_are_locked() {
     world.run("lock --with static").ok();
     assert_eq!(static_parts(), [true, true, true]);
 }
+
+#[test]
+fn source_with_no_build_file_is_a_tree_unless_a_program_came_first() {
+    let world = World::bare();
+    world.write("main.cu", "#include <cufft.h>\n");
+    let program = std::fs::read("/bin/true").unwrap();
+    world.write("app", &program);
+    world.run("lock --driver 550 --for .").exits(2).says("names no CUDA library");
+    std::fs::remove_file(world.path("app")).unwrap();
+    world.run("lock --driver 550 --for .").ok().prints("main.cu asks for cufft").prints("nvcc 12.4");
+    world.write("app", &program);
+    world.run("lock --check --for .").ok().never("taken from the lock");
+}

@@ -88,6 +88,14 @@ pub fn is_source_tree(folder: &Path) -> bool {
     has_build_file && !folder.ancestors().any(has_site_packages_name)
 }
 
+/// Whether its top has C, C++ or CUDA source, other than an installed Python package's.
+pub fn has_source_at_top(folder: &Path) -> bool {
+    let is_source = |name: &str| matches!(Language::of(name), Some(Language::C | Language::Cuda));
+    let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.any(|entry| entry.file_name().to_str().is_some_and(is_source))
+        && !folder.ancestors().any(has_site_packages_name)
+}
+
 /// A prefix, another CUDA toolkit, or an environment of Python, conda or Node.
 fn holds_installed_software(folder: &DirEntry) -> bool {
     let markers = [crate::prefix::MARKER, "pyvenv.cfg", "conda-meta", "nvvm/libdevice"];

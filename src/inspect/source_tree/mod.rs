@@ -20,7 +20,7 @@ use itertools::Itertools;
 
 use condition::Reach;
 use files::{Language, SourceFile};
-pub use files::{built_programs, is_source_tree};
+pub use files::{built_programs, has_source_at_top, is_source_tree};
 use findings::{Findings, Reference, Use};
 
 use super::{FileNeed, LibraryUse, Linkage};
