@@ -86,14 +86,14 @@ fn programs_that_were_already_built_still_decide_the_major() {
 }
 
 #[test]
-fn only_a_folder_with_a_build_file_of_its_own_is_read_as_source() {
+fn only_a_folder_with_a_build_file_or_source_of_its_own_is_read_as_source() {
     for (folder, files) in [
-        ("plain", &["deep/Makefile"][..]),
-        ("build", &["Makefile", "CMakeCache.txt"]),
-        ("lib/site-packages/pkg", &["setup.py"]),
+        ("plain", &["deep/Makefile", "deep/k.cu"][..]),
+        ("build", &["Makefile", "CMakeCache.txt", "k.cu"]),
+        ("lib/site-packages/pkg", &["setup.py", "k.cu"]),
     ] {
         let world = World::bare();
-        files.iter().chain(&["k.cu"]).for_each(|file| world.write(&format!("{folder}/{file}"), ""));
+        files.iter().for_each(|file| world.write(&format!("{folder}/{file}"), ""));
         let command = format!("lock --driver 580 --for {folder}");
         world.run(&command).exits(2).says("give the folder that has its top CMakeLists.txt");
         world.linked_to(&format!("{folder}/app"), &["libcublas.so.12"], &[]);

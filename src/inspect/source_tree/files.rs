@@ -88,11 +88,12 @@ pub fn is_source_tree(folder: &Path) -> bool {
     has_build_file && !folder.ancestors().any(has_site_packages_name)
 }
 
-/// Whether its top has C, C++ or CUDA source, other than an installed Python package's.
+/// Whether its top has C, C++ or CUDA source, other than what CMake generated or an installed Python package has.
 pub fn has_source_at_top(folder: &Path) -> bool {
     let is_source = |name: &str| matches!(Language::of(name), Some(Language::C | Language::Cuda));
     let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     entries.any(|entry| entry.file_name().to_str().is_some_and(is_source))
+        && !folder.join(CMAKE_CACHE).exists()
         && !folder.ancestors().any(has_site_packages_name)
 }
 
