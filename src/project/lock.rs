@@ -75,7 +75,7 @@ struct NamedLayout {
 
 impl WholeLock {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(path, text::read(path, yaml::MAX_BYTES)?.into())
+        Self::parse(path, text::read_allowing_nul(path, yaml::MAX_BYTES)?.into())
     }
 
     pub(super) fn parse(path: &Path, text: Arc<str>) -> Result<Self> {

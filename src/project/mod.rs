@@ -118,7 +118,7 @@ impl Project {
         if !exists(&path) {
             return Ok(None);
         }
-        let text = text::read(&path, yaml::MAX_BYTES)?;
+        let text = text::read_allowing_nul(&path, yaml::MAX_BYTES)?;
         let mut parsed = self.parsed_lock.lock().unwrap_or_else(PoisonError::into_inner);
         if parsed.as_ref().is_none_or(|lock| *lock.text != text) {
             *parsed = Some(Arc::new(WholeLock::parse(&path, text.into())?));

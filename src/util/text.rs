@@ -18,7 +18,8 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
     Ok(text)
 }
 
-/// As [`read`], for a job's log or another tool's file, whose other lines are still of use.
+/// As [`read`], for a job's log or another tool's file, whose other lines are still of use, and for the lock, whose
+/// parser has better advice.
 pub fn read_allowing_nul(path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)

@@ -17,7 +17,7 @@ pub fn changed(path: &Path) -> Error {
 
 /// Fails unless the lock still holds `read`, or already holds `new`, as when the jobs of an array all lock at once.
 pub fn check_lock_text(path: &Path, read: Option<&str>, new: &str) -> Result<()> {
-    let now = path.exists().then(|| text::read(path, yaml::MAX_BYTES)).transpose()?;
+    let now = path.exists().then(|| text::read_allowing_nul(path, yaml::MAX_BYTES)).transpose()?;
     if now.as_deref() == read || now.as_deref() == Some(new) { Ok(()) } else { Err(changed(path)) }
 }
 
