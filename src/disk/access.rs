@@ -10,9 +10,6 @@ use rustix::fs::Access;
 use crate::error::{Error, ErrorKind, Result};
 use crate::util::text;
 
-/// As in Linux.
-const MAX_SYMLINK_HOPS: usize = 40;
-
 /// Fails if permissions hide whether `path` exists.
 pub fn check_reachable(path: &Path) -> Result<()> {
     check(path, Access::EXISTS)
@@ -55,7 +52,7 @@ fn check(path: &Path, access: Access) -> Result<()> {
 fn obstacle(path: &Path) -> PathBuf {
     let last_visible = |path: &Path| path.ancestors().find(|it| it.symlink_metadata().is_ok()).map(Path::to_owned);
     let follow = |link: &PathBuf| last_visible(&link.parent()?.join(std::fs::read_link(link).ok()?));
-    std::iter::successors(last_visible(path), follow).take(MAX_SYMLINK_HOPS).last().unwrap_or_default()
+    std::iter::successors(last_visible(path), follow).take(super::MAX_SYMLINK_HOPS).last().unwrap_or_default()
 }
 
 fn user_name(uid: u32) -> String {

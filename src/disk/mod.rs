@@ -29,6 +29,11 @@ pub use volume::{FreedSpace, Volume};
 
 use crate::error::{Error, ErrorKind};
 
+/// Linux's `PATH_MAX`, which also limits a symlink's target.
+pub const MAX_PATH_BYTES: usize = 4096;
+/// Linux follows no more symlinks than this in one path.
+pub const MAX_SYMLINK_HOPS: usize = 40;
+
 /// Closes a file and reports the result. NFS may report a full disk or quota only on close.
 pub fn close(file: fs_err::File) -> io::Result<()> {
     let (file, path) = file.into_parts();

@@ -11,17 +11,14 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::data::Data;
-use crate::disk::{FileSystem, ReadSeek};
+use crate::disk::{FileSystem, MAX_PATH_BYTES, MAX_SYMLINK_HOPS, ReadSeek};
 use crate::error::{Error, ErrorKind, Result};
 use crate::util::text;
 
-const MAX_SYMLINK_HOPS: usize = 40;
 const MAX_NAME_BYTES: usize = 255;
-const MAX_NODES: usize = 5_000_000;
+pub const MAX_NODES: usize = 5_000_000;
 /// For all paths and symlink targets together.
-const MAX_PATH_BYTES: usize = 512 << 20;
-/// Linux's `PATH_MAX`.
-const MAX_BYTES_IN_PATH: usize = 4096;
+const MAX_PATH_BYTES_IN_ALL: usize = 512 << 20;
 
 #[derive(Clone, Debug)]
 pub enum Kind {
@@ -177,10 +174,10 @@ impl Files {
         if self.nodes.len() > MAX_NODES || path.iter().any(|name| name.len() > MAX_NAME_BYTES) {
             return refuse(&format!("the limits are {MAX_NODES} files, and {MAX_NAME_BYTES} bytes in a name"));
         }
-        if path.as_os_str().len() > MAX_BYTES_IN_PATH || self.path_bytes > MAX_PATH_BYTES {
+        if path.as_os_str().len() > MAX_PATH_BYTES || self.path_bytes > MAX_PATH_BYTES_IN_ALL {
             return refuse(&format!(
-                "the limits are {MAX_BYTES_IN_PATH} bytes in a path, and {} in all",
-                text::size(MAX_PATH_BYTES as u64)
+                "the limits are {MAX_PATH_BYTES} bytes in a path, and {} in all",
+                text::size(MAX_PATH_BYTES_IN_ALL as u64)
             ));
         }
         let missing =

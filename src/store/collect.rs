@@ -12,11 +12,11 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use super::contents::{Contents, FileRecord};
 use super::layout;
 use super::tar_stream::TarStream;
+use crate::disk::{self, MAX_PATH_BYTES};
+use crate::elf;
 use crate::model::{Component, Kind, Package, format_1, split_library};
-use crate::{disk, elf};
 
 const MAX_ENTRIES: usize = 200_000;
-const MAX_PATH_BYTES: usize = 4096;
 const MAX_LINK_HOPS: usize = 16;
 
 pub enum UnpackError {

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Unpacking;
-use crate::disk;
+use crate::disk::{self, MAX_PATH_BYTES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::data::Data;
 use crate::image::files::{Files, Kind, Layer, Node};
-use crate::image::read::{Gzip, MAX_PATH_BYTES, Signature};
+use crate::image::read::{Gzip, Signature};
 use crate::reporter::Reporter;
 use crate::util::text;
 

@@ -12,9 +12,6 @@ pub use gzip::Gzip;
 pub use signature::Signature;
 pub use squashfs::Squashfs;
 
-/// Linux's `PATH_MAX`, which also limits a symlink's target.
-pub const MAX_PATH_BYTES: usize = 4096;
-
 fn damaged(what: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what.into())
 }

@@ -12,10 +12,11 @@ use std::{fmt, io};
 
 use super::recent::Recent;
 use super::squashfs_blocks::{Blocks, Cursor, stored_bytes};
-use super::{MAX_PATH_BYTES, copy_from_block, damaged};
+use super::{copy_from_block, damaged};
+use crate::disk::MAX_PATH_BYTES;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::data::{Data, ReadAt};
-use crate::image::files::{Files, Kind, Layer, Node};
+use crate::image::files::{Files, Kind, Layer, MAX_NODES, Node};
 
 const DIRECTORY: u64 = 1;
 const FILE: u64 = 2;
@@ -27,7 +28,7 @@ const NO_FRAGMENT: u64 = 0xFFFF_FFFF;
 /// A directory's size counts this much for `.` and `..`, which aren't stored.
 const UNSTORED_DIRECTORY_BYTES: u64 = 3;
 /// Of all directories together. Devices and repeated names count too, since a few bytes can list any number of them.
-const MAX_ENTRIES: u64 = 5_000_000;
+const MAX_ENTRIES: u64 = MAX_NODES as u64;
 const MAX_NAME_BYTES: u64 = 256;
 /// With the usual blocks of 128 KiB, that is a file of 128 GiB.
 const MAX_BLOCKS_IN_FILE: u64 = 1 << 20;
