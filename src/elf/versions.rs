@@ -19,6 +19,10 @@ pub struct SymbolVersions {
 }
 
 impl SymbolVersions {
+    pub fn defines(&self, version: &str) -> bool {
+        self.defined.contains(version)
+    }
+
     /// A version that this file needs from the library `name`, and that `library` lacks. The loader accepts a library
     /// that defines no versions at all.
     pub fn first_unmet(&self, name: &str, library: &Self) -> Option<&str> {

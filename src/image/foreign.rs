@@ -67,6 +67,13 @@ impl ForeignImage {
         Cached::new(ImageSystem::new(&self.files, self.arch, library_path, &self.libc_folder))
     }
 
+    /// Whether its libc or libm has symbols of this version, which may be newer than its own number.
+    pub fn defines_glibc(&self, version: &Version) -> bool {
+        let libraries = ["libc.so.6", "libm.so.6"].map(|name| self.files.data(self.libc_folder.join(name)));
+        let mut opened = libraries.into_iter().filter_map(|data| data?.open().ok());
+        opened.any(|library| crate::elf::symbol_versions(library).defines(&format!("GLIBC_{version}")))
+    }
+
     /// Every path, in order.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().map(|(path, _)| path)

@@ -116,6 +116,19 @@ fn the_images_cuda_and_glibc() {
 }
 
 #[test]
+fn a_glibc_version_that_the_image_has_backported_is_no_error() {
+    let world = world_with_root("12.4.127");
+    let libm = world.libm("2.40");
+    let source = format!("{} int version(void); int main(void) {{ return version(); }}", kernels(&[80]));
+    world.compile("root/app/train.so", &source, &libm);
+    pack(&world);
+    world.run(&format!("doctor app.sqsh {A100}")).exits(1).prints("needs glibc 2.40, but the image has 2.39");
+    world.write("root/usr/lib64/libm.so.6", std::fs::read(world.path(&libm)).unwrap());
+    pack(&world);
+    world.run(&format!("doctor app.sqsh {A100}")).ok().prints("has only parts of that").never("glibc-too-old");
+}
+
+#[test]
 fn a_framework_is_judged_by_the_cuda_that_it_loads() {
     let world = world_with_root("13.0.96");
     std::fs::remove_dir_all(world.path("root/app")).unwrap();

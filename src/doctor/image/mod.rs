@@ -76,6 +76,11 @@ fn check_own_glibc(image: &ForeignImage, subject: &mut Subject) -> Option<Findin
         subject.doubts.push(format!("it needs glibc {needs}, and the image has none, which suits only an overlay"));
         return None;
     };
+    // RHEL 9's 2.34 defines `GLIBC_2.35`, for the few symbols that its own compiler uses.
+    if needs > *has && image.defines_glibc(&needs) {
+        subject.doubts.push(format!("it needs glibc {needs}, and the image's {has} has only parts of that"));
+        return None;
+    }
     (needs > *has).then(|| {
         subject.blockers.push(format!("it needs glibc {needs}, and the image has {has}"));
         let message = format!("{} needs glibc {needs}, but the image has {has}.", subject.name);
