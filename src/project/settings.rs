@@ -33,6 +33,8 @@ pub struct Overrides {
     pub without: Vec<Component>,
     /// The values of `--for`: presets and paths.
     pub consumers: Vec<String>,
+    /// `--for` wasn't typed: `consumers` holds what is packed, after `cudapin.yaml`'s list.
+    pub consumers_extend_config: bool,
     pub source: Vec<Source>,
     pub prefer: Option<Prefer>,
     pub compat: Option<Compat>,
@@ -48,7 +50,7 @@ impl Overrides {
             || self.compat.is_some()
             || !self.with.is_empty()
             || !self.without.is_empty()
-            || !self.consumers.is_empty()
+            || (!self.consumers.is_empty() && !self.consumers_extend_config)
             || !self.source.is_empty()
     }
 

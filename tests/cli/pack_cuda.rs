@@ -61,7 +61,10 @@ fn a_new_lock_is_chosen_for_what_is_packed_and_the_next_build_is_the_same() {
 fn a_config_without_for_is_told_how_to_keep_what_packing_implied() {
     let world = with_cuda_venv(World::new(), "12.2");
     world.write("cudapin.yaml", "image: {pack: [.venv]}\n");
-    pack(&world, "").ok().says("Set `for: [./.venv]` in cudapin.yaml and run `cudapin install` to keep it");
+    pack(&world, "")
+        .ok()
+        .says("Set `for: [./.venv]` in cudapin.yaml and run `cudapin install` to keep it")
+        .never("without these flags");
     let lock = world.read("cudapin.lock");
     world.write("cudapin.yaml", "image: {pack: [.venv]}\nfor: [./.venv]\n");
     world.run("install --no-test").ok();

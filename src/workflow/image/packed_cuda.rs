@@ -48,9 +48,9 @@ pub fn imply_consumers(
     }
     let is_presets = |value: &str| value.split(',').all(|name| preset(name.trim()).is_some());
     let given = given.iter().map(|it| if is_presets(it) { it.clone() } else { resolve(it).display().to_string() });
-    let extends_config = project.config.is_some() && flags.consumers.is_empty();
+    flags.consumers_extend_config = project.config.is_some() && flags.consumers.is_empty();
     flags.consumers = given.chain(added.iter().map(|path| path.display().to_string())).collect();
-    if extends_config { added } else { Vec::new() }
+    if flags.consumers_extend_config { added } else { Vec::new() }
 }
 
 /// Only `image` implies `--for`, so any other command locks again without those paths.
