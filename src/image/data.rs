@@ -114,6 +114,11 @@ impl Read for Reader<'_> {
 }
 
 impl Reader<'_> {
+    /// Of the open file, if the data is in one.
+    pub fn file_metadata(&self) -> Option<std::fs::Metadata> {
+        self.file.as_ref()?.metadata().ok()
+    }
+
     fn read_unpatched(&self, buffer: &mut [u8]) -> io::Result<usize> {
         let data = self.data.unpatched();
         let wanted = data.len().saturating_sub(self.position).min(buffer.len() as u64) as usize;

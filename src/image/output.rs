@@ -147,9 +147,8 @@ impl Output {
             fs_err::rename(built, &self.path)?;
             companion.map_or(Ok(()), Replacement::commit)
         })?;
-        let (reused, blocks) = reuse.counts();
-        if blocks > 0 {
-            reporter.detail(format_args!("Reused {reused} of {blocks} compressed blocks"));
+        if let Some(summary) = reuse.summary() {
+            reporter.detail(summary);
             // The image is whole, so a cache that is full or read-only only makes the next build slower.
             if let Err(error) = reuse.save() {
                 reporter.note(format_args!("The next build can't reuse this image's blocks: {error}"));

@@ -3,6 +3,7 @@
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use crate::image::{image, with_base};
 use crate::support::images::{Found, Listing, untar};
@@ -16,11 +17,16 @@ fn data(bytes: usize) -> Vec<u8> {
     [noise(bytes / 2), hex::encode(noise(bytes / 4)).into_bytes()].concat()
 }
 
-/// Returns how many blocks were compressed afresh.
-fn build(world: &World, output: &str) -> usize {
+/// Returns the number of blocks that were reused, the number in all, and the number whose files weren't read.
+fn block_counts(world: &World, output: &str) -> [usize; 3] {
     let ran = image(world, &format!("--verbose --base base.tar --copy data:/data -o {output}")).ran();
     let counts = ran.ok().stderr.split_once("Reused ").unwrap().1.split(' ').filter_map(|word| word.parse().ok());
-    let [reused, all]: [usize; 2] = counts.take(2).collect::<Vec<_>>().try_into().unwrap();
+    counts.take(3).collect::<Vec<_>>().try_into().unwrap()
+}
+
+/// Returns how many blocks were compressed afresh.
+fn build(world: &World, output: &str) -> usize {
+    let [reused, all, _] = block_counts(world, output);
     all - reused
 }
 
@@ -83,6 +89,29 @@ fn a_rebuild_compresses_only_what_changed_and_gives_a_clean_builds_bytes() {
 }
 
 #[test]
+fn an_unchanged_file_is_not_read_again_and_an_edit_that_keeps_its_size_and_time_is_seen() {
+    // The times of a file aren't trusted for two seconds after it changes.
+    let let_files_age = || std::thread::sleep(Duration::from_millis(2100));
+    let world = with_base("2.99");
+    world.write("data/weights", data(4 * MIB));
+    let_files_age();
+    build(&world, "app.sif");
+    let first = bytes_of(&world, "app.sif");
+    let [.., unread] = block_counts(&world, "app.sif");
+    assert!(unread >= 32 && bytes_of(&world, "app.sif") == first, "{unread}");
+
+    let file = std::fs::File::options().write(true).open(world.path("data/weights")).unwrap();
+    let modified = file.metadata().unwrap().modified().unwrap();
+    file.write_all_at(b"edited", MIB as u64).unwrap();
+    file.set_modified(modified).unwrap();
+    let_files_age();
+    assert!(build(&world, "app.sif") > 0);
+    world.run("cache prune").ok();
+    build(&world, "clean.sif");
+    assert!(bytes_of(&world, "app.sif") == bytes_of(&world, "clean.sif"));
+}
+
+#[test]
 fn damage_to_the_old_image_or_its_index_never_reaches_the_new_one() {
     let world = with_base("2.99");
     world.write("data/library", data(2 * MIB));
@@ -97,7 +126,7 @@ fn damage_to_the_old_image_or_its_index_never_reaches_the_new_one() {
     let truncate = |path: &Path| std::fs::File::options().write(true).open(path).unwrap().set_len(500).unwrap();
     let sif = world.path("app.sif");
     let damages: [&dyn Fn(); 4] =
-        [&|| overwrite(&sif, 8), &|| truncate(&sif), &|| overwrite(&index, 76), &|| truncate(&index)];
+        [&|| overwrite(&sif, 8), &|| truncate(&sif), &|| overwrite(&index, 108), &|| truncate(&index)];
     for damage in damages {
         damage();
         assert!(build(&world, "app.sif") > 0);

@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
 use super::reuse::{Block, BlockReuse};
+use super::stamp::Stamp;
 use super::{BLOCK, Output, bytes, deflate};
 use crate::image::data::{Data, Reader};
 use crate::image::files::Files;
@@ -48,33 +49,62 @@ enum Job<'a> {
     Fragment(Vec<&'a Data>),
 }
 
+impl Job<'_> {
+    fn plain_bytes(&self) -> usize {
+        match self {
+            Self::Block { data, offset } => (data.len() - offset).min(BLOCK as u64) as usize,
+            Self::Fragment(files) => files.iter().map(|data| data.len() as usize).sum(),
+        }
+    }
+}
+
+struct OpenFile<'a> {
+    data: &'a Data,
+    reader: Reader<'a>,
+    stamp: Option<Stamp>,
+}
+
 /// Reads one thread's jobs. It keeps a large file open between blocks, since on NFS or Lustre each open asks the server.
 struct JobReader<'a> {
     buffer: Vec<u8>,
-    open: Option<(&'a Data, Reader<'a>)>,
+    open: Option<OpenFile<'a>>,
 }
 
 impl<'a> JobReader<'a> {
+    fn open<'s>(slot: &'s mut Option<OpenFile<'a>>, data: &'a Data) -> io::Result<&'s mut OpenFile<'a>> {
+        let file = match slot.take() {
+            Some(file) if std::ptr::eq(file.data, data) => file,
+            _ => {
+                let reader = data.open()?;
+                OpenFile { data, stamp: Stamp::of(data, &reader), reader }
+            }
+        };
+        Ok(slot.insert(file))
+    }
+
+    /// A fragment has none, since opening its files takes about as long as reading them.
+    fn stamp(&mut self, job: &Job<'a>) -> io::Result<Option<blake3::Hash>> {
+        let Job::Block { data, offset } = *job else { return Ok(None) };
+        Ok(Self::open(&mut self.open, data)?.stamp.map(|stamp| stamp.of_block_at(offset)))
+    }
+
     fn read(&mut self, job: &Job<'a>) -> io::Result<&[u8]> {
-        let mut length = 0;
+        let plain = &mut self.buffer[..job.plain_bytes()];
         match *job {
             Job::Block { data, offset } => {
-                let reader = match &mut self.open {
-                    Some((open, reader)) if std::ptr::eq(*open, data) => reader,
-                    other => &mut other.insert((data, data.open()?)).1,
-                };
-                length = (data.len() - offset).min(BLOCK as u64) as usize;
+                let reader = &mut Self::open(&mut self.open, data)?.reader;
                 reader.seek(SeekFrom::Start(offset))?;
-                reader.read_exact(&mut self.buffer[..length])?;
+                reader.read_exact(plain)?;
             }
             Job::Fragment(ref files) => {
+                let mut start = 0;
                 for data in files {
-                    data.open()?.read_exact(&mut self.buffer[length..][..data.len() as usize])?;
-                    length += data.len() as usize;
+                    data.open()?.read_exact(&mut plain[start..][..data.len() as usize])?;
+                    start += data.len() as usize;
                 }
             }
         }
-        Ok(&self.buffer[..length])
+        Ok(plain)
     }
 }
 
@@ -121,26 +151,30 @@ pub fn write<'a>(
 ) -> io::Result<(FileLocations, Vec<u8>)> {
     let mut locations = FileLocations { duplicates: Duplicates::among(files, 1)?, stored: HashMap::new() };
     let (jobs, total) = plan(files, &mut locations);
-    let progress = &progress(total, reporter);
+    let progress = progress(total, reporter);
     let mut fragments = Vec::new();
     let earlier = &reuse.earlier;
     let worker = || {
         let mut compressor = compressor();
         let mut reader = JobReader { buffer: vec![0; BLOCK], open: None };
-        move |job: &Job<'a>| -> io::Result<(Block, bool)> {
+        move |job: &Job<'a>| -> io::Result<(Block, Option<blake3::Hash>)> {
+            let stamp = reader.stamp(job)?;
+            if let Some(block) = stamp.and_then(|stamp| earlier.find_by_stamp(stamp)) {
+                return Ok((block, stamp));
+            }
             let plain = reader.read(job)?;
-            progress.advance(plain.len() as u64);
             let plain_hash = blake3::hash(plain);
             let block = earlier.find(plain_hash).unwrap_or_else(|| {
                 Block::new(plain_hash, deflate(&mut compressor, plain).unwrap_or_else(|| plain.to_vec()))
             });
-            let is_compressed = block.stored.len() < plain.len();
-            Ok((block, is_compressed))
+            Ok((block, stamp))
         }
     };
-    parallel::ordered(&jobs, worker, |job, (block, is_compressed)| {
+    parallel::ordered(&jobs, worker, |job, (block, stamp)| {
         let start = out.write_block(&block)?;
-        reuse.written.add(&block, out.origin + start);
+        reuse.written.add(&block, stamp, out.origin + start);
+        progress.advance(job.plain_bytes() as u64);
+        let is_compressed = block.stored.len() < job.plain_bytes();
         let size = block.stored.len() as u32 | if is_compressed { 0 } else { UNCOMPRESSED_BLOCK };
         match job {
             Job::Block { data, offset } => {

@@ -9,6 +9,7 @@
 mod data;
 mod metadata;
 mod reuse;
+mod stamp;
 mod tables;
 
 use std::io::{self, Seek, SeekFrom, Write};

@@ -1,6 +1,6 @@
 //! Reusing the compressed blocks of an earlier image, which is several times quicker than compressing them again.
 //!
-//! The blocks are read from that image itself. The cache holds only an index of where each one is, of about 0.1% of
+//! The blocks are read from that image itself. The cache holds only an index of where each one is, of about 0.15% of
 //! the image's size. Every block is checked against the index's hash as it's read, so an image or an index that has been
 //! changed, replaced or damaged only costs time.
 
@@ -16,10 +16,11 @@ use itertools::Itertools;
 use rustix::buffer::spare_capacity;
 
 use super::BLOCK;
-use crate::disk;
+use crate::disk::{self, Scratch};
 
-/// In an index: the hash of the plain bytes, the checksum, the offset and the length.
-const RECORD_BYTES: usize = 32 + 32 + 8 + 4;
+/// In an index: the hash of the plain bytes, the checksum, the stamp, the offset and the length.
+const RECORD_BYTES: usize = 32 + 32 + 32 + 8 + 4;
+const NO_STAMP: [u8; 32] = [0; 32];
 /// The name of the symlink beside an index, which leads to its image, ends with this.
 const LINK_EXTENSION: &str = "image";
 
@@ -48,21 +49,37 @@ struct Place {
 pub struct EarlierBlocks {
     image: Option<std::fs::File>,
     places: HashMap<blake3::Hash, Place>,
+    plain_hash_by_stamp: HashMap<blake3::Hash, blake3::Hash>,
     reused: AtomicU64,
+    reused_by_stamp: AtomicU64,
 }
 
 impl EarlierBlocks {
     fn open(index: &Path, image: &Path, writer: &[u8]) -> Option<Self> {
         let index = std::fs::read(index).ok()?;
-        let records = index.strip_prefix(writer)?.chunks_exact(RECORD_BYTES).filter_map(|record| {
+        let records = index.strip_prefix(writer)?.chunks_exact(RECORD_BYTES);
+        let mut blocks = Self { image: Some(std::fs::File::open(image).ok()?), ..Self::default() };
+        for record in records {
             let (plain_hash, rest) = record.split_first_chunk()?;
             let (checksum, rest) = rest.split_first_chunk()?;
+            let (stamp, rest) = rest.split_first_chunk()?;
             let (offset, length) = rest.split_first_chunk()?;
             let length = u32::from_le_bytes(length.try_into().ok()?);
-            let place = Place { checksum: (*checksum).into(), offset: u64::from_le_bytes(*offset), length };
-            (length as usize <= BLOCK).then_some(((*plain_hash).into(), place))
-        });
-        Some(Self { image: Some(std::fs::File::open(image).ok()?), places: records.collect(), ..Self::default() })
+            if length as usize <= BLOCK {
+                let place = Place { checksum: (*checksum).into(), offset: u64::from_le_bytes(*offset), length };
+                blocks.places.insert((*plain_hash).into(), place);
+            }
+            if *stamp != NO_STAMP {
+                blocks.plain_hash_by_stamp.insert((*stamp).into(), (*plain_hash).into());
+            }
+        }
+        Some(blocks)
+    }
+
+    pub(super) fn find_by_stamp(&self, stamp: blake3::Hash) -> Option<Block> {
+        let block = self.find(*self.plain_hash_by_stamp.get(&stamp)?)?;
+        self.reused_by_stamp.fetch_add(1, Ordering::Relaxed);
+        Some(block)
     }
 
     pub(super) fn find(&self, plain_hash: blake3::Hash) -> Option<Block> {
@@ -83,8 +100,12 @@ pub struct WrittenBlocks(Vec<u8>);
 
 impl WrittenBlocks {
     /// `offset` is from the start of the image's file.
-    pub(super) fn add(&mut self, block: &Block, offset: u64) {
-        self.0.extend([block.plain_hash, block.checksum].iter().flat_map(blake3::Hash::as_bytes));
+    pub(super) fn add(&mut self, block: &Block, stamp: Option<blake3::Hash>, offset: u64) {
+        self.0.extend(
+            [block.plain_hash, block.checksum, stamp.unwrap_or(NO_STAMP.into())]
+                .iter()
+                .flat_map(blake3::Hash::as_bytes),
+        );
         self.0.extend(offset.to_le_bytes().into_iter().chain((block.stored.len() as u32).to_le_bytes()));
     }
 }
@@ -118,9 +139,12 @@ impl BlockReuse {
         })
     }
 
-    /// How many of the written blocks were reused, and their total number.
-    pub fn counts(&self) -> (u64, usize) {
-        (self.earlier.reused.load(Ordering::Relaxed), self.written.0.len() / RECORD_BYTES)
+    /// Says how many blocks were reused. `None` if the format has no blocks.
+    pub fn summary(&self) -> Option<String> {
+        let all = self.written.0.len() / RECORD_BYTES;
+        let [reused, unread] =
+            [&self.earlier.reused, &self.earlier.reused_by_stamp].map(|it| it.load(Ordering::Relaxed));
+        (all > 0).then(|| format!("Reused {reused} of {all} compressed blocks, {unread} without reading their files"))
     }
 
     /// Records the new image's blocks, once it's in place, and forgets the images that have been deleted.
@@ -128,7 +152,11 @@ impl BlockReuse {
         fs_err::create_dir_all(&self.folder)?;
         let index = self.folder.join(blake3::hash(self.output.as_os_str().as_bytes()).to_hex().as_str());
         disk::set_symlink(&index.with_extension(LINK_EXTENSION), &self.output)?;
-        disk::replace(&index, [self.writer, self.written.0].concat())?;
+        // It isn't flushed, which would wait for the whole image to reach the disk. A lost index only costs time.
+        disk::remove_abandoned(&self.folder);
+        let scratch = Scratch::name_in(&self.folder);
+        disk::write(scratch.path(), [self.writer, self.written.0].concat())?;
+        scratch.rename_to(&index)?;
         let is_deleted = |image: &Path| image.try_exists().is_ok_and(|exists| !exists);
         for (index, _) in indexed_images(&self.folder).filter(|(_, image)| is_deleted(image)) {
             disk::remove(&index)?;

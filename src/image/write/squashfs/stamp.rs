@@ -1,0 +1,53 @@
+//! Recognising a file that hasn't changed since the last build, without reading it.
+//!
+//! Every write moves a file's change time (ctime), and no program can set that back, as `cp -p` does with mtime.
+
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::bytes;
+use crate::elf::Patch;
+use crate::image::data::{Data, Reader};
+
+/// A file that changed more recently could change again within one tick of the filesystem's clock, and keep its times.
+const MIN_AGE: Duration = Duration::from_secs(2);
+
+/// A hash of where some contents come from. Equal stamps mean equal contents.
+#[derive(Clone, Copy)]
+pub struct Stamp(blake3::Hash);
+
+impl Stamp {
+    /// Call this before reading. `None` if the data isn't in a file on disk, or that file's times can't be trusted.
+    pub fn of(data: &Data, reader: &Reader<'_>) -> Option<Self> {
+        let (original, patches) = match data {
+            Data::Patched { original, patches } => (&**original, &patches[..]),
+            other => (other, &[][..]),
+        };
+        let Data::Slice { offset, length, .. } = original else { return None };
+        let file = reader.file_metadata()?;
+        let changed = UNIX_EPOCH + Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
+        // Whole seconds may be made up: a mounted image often gives one fixed time to every version of a file.
+        if file.ctime_nsec() == 0 || changed.elapsed().ok()? < MIN_AGE {
+            return None;
+        }
+        // The device's number is left out, because it differs between the nodes that mount one filesystem.
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&bytes![
+            file.ino(),
+            file.len(),
+            file.mtime(),
+            file.mtime_nsec(),
+            file.ctime(),
+            file.ctime_nsec()
+        ]);
+        hasher.update(&bytes![offset, length]);
+        for Patch(offset, patch) in patches {
+            hasher.update(&bytes![offset, patch.len() as u64]).update(patch);
+        }
+        Some(Self(hasher.finalize()))
+    }
+
+    pub fn of_block_at(self, offset: u64) -> blake3::Hash {
+        blake3::keyed_hash(self.0.as_bytes(), &offset.to_le_bytes())
+    }
+}
