@@ -7,6 +7,8 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io;
+use std::num::NonZeroU64;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -14,12 +16,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use itertools::Itertools;
 use rustix::buffer::spare_capacity;
+use rustix::fs::{Advice, fadvise};
 
 use super::BLOCK;
 use crate::disk::{self, Scratch};
 
 /// In an index: the hash of the plain bytes, the checksum, the stamp, the offset and the length.
 const RECORD_BYTES: usize = 32 + 32 + 32 + 8 + 4;
+/// How much of the replaced image leaves the page cache at a time.
+const EVICTION_BYTES: u64 = 64 << 20;
 const NO_STAMP: [u8; 32] = [0; 32];
 /// The name of the symlink beside an index, which leads to its image, ends with this.
 const LINK_EXTENSION: &str = "image";
@@ -48,6 +53,7 @@ struct Place {
 #[derive(Default)]
 pub struct EarlierBlocks {
     image: Option<std::fs::File>,
+    is_being_replaced: bool,
     places: HashMap<blake3::Hash, Place>,
     plain_hash_by_stamp: HashMap<blake3::Hash, blake3::Hash>,
     reused: AtomicU64,
@@ -74,6 +80,19 @@ impl EarlierBlocks {
             }
         }
         Some(blocks)
+    }
+
+    /// Called as the new image grows over `written`. Blocks keep about the same places, so the old image's earlier
+    /// pages are done with. Freeing them lets the new image use that memory, and not push other files out of it.
+    pub(super) fn evict_behind(&self, written: Range<u64>) {
+        let [before, after] = [written.start, written.end].map(|offset| offset / EVICTION_BYTES);
+        if let Some(image) = &self.image
+            && self.is_being_replaced
+            && after > before
+            && let Some(part) = before.checked_sub(1)
+        {
+            let _ = fadvise(image, part * EVICTION_BYTES, NonZeroU64::new(EVICTION_BYTES), Advice::DontNeed);
+        }
     }
 
     pub(super) fn find_by_stamp(&self, stamp: blake3::Hash) -> Option<Block> {
@@ -129,7 +148,9 @@ impl BlockReuse {
         let candidates = indexed_images(&folder).filter(|(_, image)| image.parent() == output.parent());
         let modified = |image: &Path| image.metadata().and_then(|metadata| metadata.modified()).ok();
         let mut best_first = candidates.sorted_by_key(|(_, image)| (image == output, modified(image))).rev();
-        let earlier = best_first.find_map(|(index, image)| EarlierBlocks::open(&index, &image, &writer));
+        let earlier = best_first.find_map(|(index, image)| {
+            Some(EarlierBlocks { is_being_replaced: image == output, ..EarlierBlocks::open(&index, &image, &writer)? })
+        });
         Ok(Self {
             earlier: earlier.unwrap_or_default(),
             written: WrittenBlocks::default(),
