@@ -114,9 +114,9 @@ impl Read for Reader<'_> {
 }
 
 impl Reader<'_> {
-    /// Of the open file, if the data is in one.
-    pub fn file_metadata(&self) -> Option<std::fs::Metadata> {
-        self.file.as_ref()?.metadata().ok()
+    /// The open file, if the data is in one.
+    pub fn file(&self) -> Option<&std::fs::File> {
+        self.file.as_ref().map(fs_err::File::file)
     }
 
     fn read_unpatched(&self, buffer: &mut [u8]) -> io::Result<usize> {

@@ -30,6 +30,11 @@ fn build(world: &World, output: &str) -> usize {
     all - reused
 }
 
+/// The times of a file aren't trusted for two seconds after it changes.
+fn let_files_age() {
+    std::thread::sleep(Duration::from_millis(2100));
+}
+
 fn bytes_of(world: &World, name: &str) -> Vec<u8> {
     std::fs::read(world.path(name)).unwrap()
 }
@@ -89,9 +94,8 @@ fn a_rebuild_compresses_only_what_changed_and_gives_a_clean_builds_bytes() {
 }
 
 #[test]
+#[ignore = "needs a temporary folder on a disk, because the times on tmpfs aren't trusted"]
 fn an_unchanged_file_is_not_read_again_and_an_edit_that_keeps_its_size_and_time_is_seen() {
-    // The times of a file aren't trusted for two seconds after it changes.
-    let let_files_age = || std::thread::sleep(Duration::from_millis(2100));
     let world = with_base("2.99");
     world.write("data/weights", data(4 * MIB));
     let_files_age();
@@ -109,6 +113,19 @@ fn an_unchanged_file_is_not_read_again_and_an_edit_that_keeps_its_size_and_time_
     world.run("cache prune").ok();
     build(&world, "clean.sif");
     assert!(bytes_of(&world, "app.sif") == bytes_of(&world, "clean.sif"));
+}
+
+#[test]
+#[ignore = "needs a tmpfs at /dev/shm"]
+fn a_file_on_tmpfs_is_always_read() {
+    let world = with_base("2.99");
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    std::fs::write(folder.path().join("weights"), data(4 * MIB)).unwrap();
+    std::os::unix::fs::symlink(folder.path(), world.path("data")).unwrap();
+    let_files_age();
+    build(&world, "app.sif");
+    let [reused, _, unread] = block_counts(&world, "app.sif");
+    assert!(reused > 32 && unread < 32, "{reused} {unread}");
 }
 
 #[test]

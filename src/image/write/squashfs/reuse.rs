@@ -163,9 +163,9 @@ impl BlockReuse {
     /// Says how many blocks were reused. `None` if the format has no blocks.
     pub fn summary(&self) -> Option<String> {
         let all = self.written.0.len() / RECORD_BYTES;
-        let [reused, unread] =
+        let [reused, by_stamp] =
             [&self.earlier.reused, &self.earlier.reused_by_stamp].map(|it| it.load(Ordering::Relaxed));
-        (all > 0).then(|| format!("Reused {reused} of {all} compressed blocks, {unread} without reading their files"))
+        (all > 0).then(|| format!("Reused {reused} of {all} compressed blocks, {by_stamp} by their files' times"))
     }
 
     /// Records the new image's blocks, once it's in place, and forgets the images that have been deleted.

@@ -12,6 +12,17 @@ use crate::image::data::{Data, Reader};
 /// A file that changed more recently could change again within one tick of the filesystem's clock, and keep its times.
 const MIN_AGE: Duration = Duration::from_secs(2);
 
+/// By their magic numbers. FAT and many FUSE mounts only repeat mtime, and tmpfs ignores writes through `mmap`.
+const FILESYSTEMS_WITH_CTIME: [u32; 7] = [
+    0xEF53,      // ext4
+    0x5846_5342, // XFS
+    0x9123_683E, // Btrfs
+    0x2FC1_2FC1, // ZFS
+    0x6969,      // NFS
+    0x4750_4653, // GPFS
+    0x794C_7630, // overlayfs
+];
+
 /// A hash of where some contents come from. Equal stamps mean equal contents.
 #[derive(Clone, Copy)]
 pub struct Stamp(blake3::Hash);
@@ -24,7 +35,8 @@ impl Stamp {
             other => (other, &[][..]),
         };
         let Data::Slice { offset, length, .. } = original else { return None };
-        let file = reader.file_metadata()?;
+        let filesystem = rustix::fs::fstatfs(reader.file()?).ok()?.f_type as u32;
+        let file = reader.file()?.metadata().ok().filter(|_| FILESYSTEMS_WITH_CTIME.contains(&filesystem))?;
         let changed = UNIX_EPOCH + Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
         // Whole seconds may be made up: a mounted image often gives one fixed time to every version of a file.
         if file.ctime_nsec() == 0 || changed.elapsed().ok()? < MIN_AGE {
