@@ -173,7 +173,6 @@ pub fn write<'a>(
     parallel::ordered(&jobs, worker, |job, (block, stamp)| {
         let start = out.write_block(&block)?;
         reuse.written.add(&block, stamp, out.origin + start);
-        earlier.evict_behind(start..out.position);
         progress.advance(job.plain_bytes() as u64);
         let is_compressed = block.stored.len() < job.plain_bytes();
         let size = block.stored.len() as u32 | if is_compressed { 0 } else { UNCOMPRESSED_BLOCK };

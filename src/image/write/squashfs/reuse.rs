@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io;
 use std::num::NonZeroU64;
-use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -53,7 +52,8 @@ struct Place {
 #[derive(Default)]
 pub struct EarlierBlocks {
     image: Option<std::fs::File>,
-    is_being_replaced: bool,
+    /// For each `EVICTION_BYTES` of the image. Empty unless the image is being replaced.
+    bytes_read_by_part: Vec<AtomicU64>,
     places: HashMap<blake3::Hash, Place>,
     plain_hash_by_stamp: HashMap<blake3::Hash, blake3::Hash>,
     reused: AtomicU64,
@@ -61,10 +61,14 @@ pub struct EarlierBlocks {
 }
 
 impl EarlierBlocks {
-    fn open(index: &Path, image: &Path, writer: &[u8]) -> Option<Self> {
+    fn open(index: &Path, image: &Path, writer: &[u8], is_being_replaced: bool) -> Option<Self> {
         let index = std::fs::read(index).ok()?;
         let records = index.strip_prefix(writer)?.chunks_exact(RECORD_BYTES);
         let mut blocks = Self { image: Some(std::fs::File::open(image).ok()?), ..Self::default() };
+        if is_being_replaced {
+            let parts = image.metadata().ok()?.len().div_ceil(EVICTION_BYTES);
+            blocks.bytes_read_by_part.resize_with(parts as usize, AtomicU64::default);
+        }
         for record in records {
             let (plain_hash, rest) = record.split_first_chunk()?;
             let (checksum, rest) = rest.split_first_chunk()?;
@@ -82,16 +86,15 @@ impl EarlierBlocks {
         Some(blocks)
     }
 
-    /// Called as the new image grows over `written`. Blocks keep about the same places, so the old image's earlier
-    /// pages are done with. Freeing them lets the new image use that memory, and not push other files out of it.
-    pub(super) fn evict_behind(&self, written: Range<u64>) {
-        let [before, after] = [written.start, written.end].map(|offset| offset / EVICTION_BYTES);
-        if let Some(image) = &self.image
-            && self.is_being_replaced
-            && after > before
-            && let Some(part) = before.checked_sub(1)
-        {
-            let _ = fadvise(image, part * EVICTION_BYTES, NonZeroU64::new(EVICTION_BYTES), Advice::DontNeed);
+    /// Frees the replaced image's pages once they have been read, so that the new image can use that memory, and doesn't
+    /// push other files out of it. Blocks are mostly read in order, so a part is done with when half of the next is.
+    fn evict_before(&self, place: &Place) {
+        let part = place.offset / EVICTION_BYTES;
+        let Some(count) = self.bytes_read_by_part.get(part as usize) else { return };
+        let before = count.fetch_add(place.length.into(), Ordering::Relaxed);
+        let is_half_read = (before..before + u64::from(place.length)).contains(&(EVICTION_BYTES / 2));
+        if is_half_read && let Some((image, previous)) = self.image.as_ref().zip(part.checked_sub(1)) {
+            let _ = fadvise(image, previous * EVICTION_BYTES, NonZeroU64::new(EVICTION_BYTES), Advice::DontNeed);
         }
     }
 
@@ -109,6 +112,7 @@ impl EarlierBlocks {
         stored.truncate(place.length as usize);
         let block = Some(Block::new(plain_hash, stored)).filter(|block| block.checksum == place.checksum)?;
         self.reused.fetch_add(1, Ordering::Relaxed);
+        self.evict_before(place);
         Some(block)
     }
 }
@@ -148,9 +152,8 @@ impl BlockReuse {
         let candidates = indexed_images(&folder).filter(|(_, image)| image.parent() == output.parent());
         let modified = |image: &Path| image.metadata().and_then(|metadata| metadata.modified()).ok();
         let mut best_first = candidates.sorted_by_key(|(_, image)| (image == output, modified(image))).rev();
-        let earlier = best_first.find_map(|(index, image)| {
-            Some(EarlierBlocks { is_being_replaced: image == output, ..EarlierBlocks::open(&index, &image, &writer)? })
-        });
+        let earlier =
+            best_first.find_map(|(index, image)| EarlierBlocks::open(&index, &image, &writer, image == output));
         Ok(Self {
             earlier: earlier.unwrap_or_default(),
             written: WrittenBlocks::default(),
