@@ -65,7 +65,7 @@ fn main() {
     }
     if is_wanted("warm") {
         let results = TOOLS.map(|tool| warm(&setup(&unlimited_url), tool));
-        report("A second prefix from the cache", results.map(|result| result.second_prefix_seconds * 1000.0), "ms");
+        report("Another prefix from the cache", results.map(|result| result.second_prefix_seconds * 1000.0), "ms");
         report("`run -- true`", results.map(|result| result.run_seconds * 1000.0), "ms");
         panels.push(report("Cache plus prefix", results.map(|result| result.disk_mib), "MiB"));
     }
