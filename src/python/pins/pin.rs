@@ -108,6 +108,14 @@ pub fn parse_marker(marker: &str) -> Result<MarkerTree, String> {
     if count_variables(marker) > MAX_MARKER_VARIABLES {
         return Err(format!("a marker is over the limit of {MAX_MARKER_VARIABLES} different extras and `in` tests"));
     }
+    // pep508_rs panics on each of these.
+    if let Some(other) = marker.chars().find(|character| !character.is_ascii()) {
+        let code = u32::from(other);
+        return Err(format!("`{marker}` isn't a valid marker: it holds `{other}` (U+{code:04X}), and must be ASCII"));
+    }
+    if marker.match_indices("~=").any(|(at, _)| marker[..at].trim_end().ends_with(['"', '\''])) {
+        return Err(format!("`{marker}` isn't a valid marker: the variable must come before `~=`"));
+    }
     marker
         .parse()
         .map_err(|error: pep508_rs::Pep508Error| format!("`{marker}` isn't a valid marker: {}", error.message))

@@ -330,3 +330,16 @@ fn extras_are_counted_before_any_marker_is_built() {
     let pylock = format!("lock-version = '1.0'\nextras = {:?}", (0..301).map(|n| format!("e{n}")).collect_vec());
     check("pylock.toml", &[(&pylock, "the limit of 300 extras")]);
 }
+
+#[test]
+fn markers_that_the_parser_would_panic_on_are_refused() {
+    for (marker, cause) in [
+        ("os_name == 'posix' “and” sys_platform == 'linux'", "U+201C"),
+        ("os_name == 'posix'\u{a0}and sys_platform == 'linux'", "U+00A0"),
+        ("'posix' ~= os_name", "before `~=`"),
+    ] {
+        let error = super::pin::parse_marker(marker).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+    assert!(super::pin::parse_marker("python_version ~= '3.11' and os_name ~= 'posix'").is_ok());
+}
