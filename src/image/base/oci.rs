@@ -17,7 +17,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::image::data::Data;
 use crate::image::files::Files;
 use crate::image::oci_json::{DockerArchiveImage, RunConfig};
-use crate::image::read::Signature;
+use crate::image::read::{Signature, check_count};
 use crate::model::{Arch, Blob, Sha256};
 use crate::util::text;
 
@@ -73,16 +73,6 @@ fn parse_json<T: DeserializeOwned>(data: &Data, what: &str) -> Result<T> {
         .map_err(|error| Error::new(ErrorKind::BadBase, format!("its {what} isn't valid: {error}")).caused_by(error))
 }
 
-fn check_layer_count(count: usize) -> Result<()> {
-    if count > MAX_LAYERS {
-        return Err(Error::new(
-            ErrorKind::BadBase,
-            format!("it has more than {MAX_LAYERS} layers, which is the limit"),
-        ));
-    }
-    Ok(())
-}
-
 impl Descriptor {
     fn blob(&self) -> Result<Blob> {
         let sha256 = self.digest.as_ref().and_then(|digest| digest.strip_prefix("sha256:")?.parse().ok());
@@ -125,7 +115,7 @@ pub fn pick_manifest(get_blob: GetBlob<'_>, mut blob: Blob, arch: Arch) -> Resul
 /// A manifest's configuration, then its layers from the bottom up.
 pub fn blobs_of(manifest: &Data) -> Result<Vec<Blob>> {
     let Manifest { config, layers } = parse_json(manifest, "manifest")?;
-    check_layer_count(layers.as_ref().map_or(0, Vec::len))?;
+    check_count(layers.as_ref().map_or(0, Vec::len), MAX_LAYERS, "layers")?;
     std::iter::once(config.unwrap_or_default()).chain(layers.unwrap_or_default()).map(|entry| entry.blob()).collect()
 }
 
@@ -192,7 +182,7 @@ pub fn from_layout(find_file: &dyn Fn(&str) -> Option<Data>, unpacking: &Unpacki
     let docker_manifest = find_file("manifest.json").ok_or_else(unknown_format)?;
     let images: Vec<DockerArchiveImage> = parse_json(&docker_manifest, "manifest.json")?;
     let image = images.first().ok_or_else(|| Error::new(ErrorKind::BadBase, "its manifest.json lists no image"))?;
-    check_layer_count(image.layers.len())?;
+    check_count(image.layers.len(), MAX_LAYERS, "layers")?;
     let layers = image.layers.iter().map(|name| require_file(name));
     from_layers(&require_file(&image.config)?, layers, unpacking)
 }

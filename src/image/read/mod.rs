@@ -12,6 +12,16 @@ pub use gzip::Gzip;
 pub use signature::Signature;
 pub use squashfs::Squashfs;
 
+use crate::error::{Error, ErrorKind, Result};
+
+/// Refuses an image that has more than `limit` of `things`, such as "layers".
+pub fn check_count(count: usize, limit: usize, things: &str) -> Result<()> {
+    if count > limit {
+        return Err(Error::new(ErrorKind::BadBase, format!("it has more than {limit} {things}, which is the limit")));
+    }
+    Ok(())
+}
+
 fn damaged(what: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what.into())
 }

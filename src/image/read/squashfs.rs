@@ -12,7 +12,7 @@ use std::{fmt, io};
 
 use super::recent::Recent;
 use super::squashfs_blocks::{Blocks, Cursor, stored_bytes};
-use super::{copy_from_block, damaged};
+use super::{check_count, copy_from_block, damaged};
 use crate::disk::MAX_PATH_BYTES;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::data::{Data, ReadAt};
@@ -28,7 +28,7 @@ const NO_FRAGMENT: u64 = 0xFFFF_FFFF;
 /// A directory's size counts this much for `.` and `..`, which aren't stored.
 const UNSTORED_DIRECTORY_BYTES: u64 = 3;
 /// Of all directories together. Devices and repeated names count too, since a few bytes can list any number of them.
-const MAX_ENTRIES: u64 = MAX_NODES as u64;
+const MAX_ENTRIES: usize = MAX_NODES;
 const MAX_NAME_BYTES: u64 = 256;
 /// With the usual blocks of 128 KiB, that is a file of 128 GiB.
 const MAX_BLOCKS_IN_FILE: u64 = 1 << 20;
@@ -79,16 +79,6 @@ fn explain(error: io::Error) -> Error {
     Error::new(ErrorKind::BadBase, message)
 }
 
-fn check_entry_count(count: u64) -> Result<()> {
-    if count > MAX_ENTRIES {
-        return Err(Error::new(
-            ErrorKind::BadBase,
-            format!("it has more than {MAX_ENTRIES} files, which is the limit"),
-        ));
-    }
-    Ok(())
-}
-
 impl Squashfs {
     /// `offset` is where the squashfs starts in the file.
     pub fn open(file: Data, offset: u64) -> Result<Arc<Self>> {
@@ -102,7 +92,7 @@ impl Squashfs {
     }
 
     pub fn files(self: &Arc<Self>) -> Result<Files> {
-        check_entry_count(self.blocks.inode_count)?;
+        check_count(self.blocks.inode_count as usize, MAX_ENTRIES, "files")?;
         let mut files = Files::default();
         let mut entry_count = 0;
         let mut shared_data = BTreeMap::new();
@@ -110,7 +100,7 @@ impl Squashfs {
         let mut unlisted = Vec::new();
         let mut add = |path: PathBuf, inode: u64, unlisted: &mut Vec<_>| {
             entry_count += 1;
-            check_entry_count(entry_count)?;
+            check_count(entry_count, MAX_ENTRIES, "files")?;
             let (contents, header) = self.inode(inode).map_err(explain)?;
             let kind = match contents {
                 Contents::Directory { .. } if !seen_directories.insert(inode) => {
