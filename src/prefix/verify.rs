@@ -46,10 +46,13 @@ impl Prefix {
     /// In an image the prefix is `/opt/cudapin/cuda`, and a library that a packed environment has too is a symlink to
     /// that copy in `/opt/pack`, so that no process loads both.
     fn leads_to_packed_library(&self, path: &Path) -> bool {
+        if !self.path.ends_with("cudapin/cuda") {
+            return false;
+        }
         let (Ok(pack), Ok(target)) = (self.path.join("../../pack").canonicalize(), path.canonicalize()) else {
             return false;
         };
-        self.path.ends_with("cudapin/cuda") && target.starts_with(pack) && target.is_file()
+        target.starts_with(pack) && target.is_file()
     }
 
     /// Hashes every file, and also finds those that shouldn't be there.
