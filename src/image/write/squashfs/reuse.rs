@@ -168,7 +168,9 @@ impl BlockReuse {
         let all = self.written.0.len() / RECORD_BYTES;
         let [reused, by_stamp] =
             [&self.earlier.reused, &self.earlier.reused_by_stamp].map(|it| it.load(Ordering::Relaxed));
-        (all > 0).then(|| format!("Reused {reused} of {all} compressed blocks, {by_stamp} by their files' times"))
+        (all > 0).then(|| {
+            format!("Reused {reused} of {all} compressed blocks, {by_stamp} of them from files with unchanged times")
+        })
     }
 
     /// Records the new image's blocks, once it's in place, and forgets the images that have been deleted.

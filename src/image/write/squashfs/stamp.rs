@@ -36,7 +36,10 @@ impl Stamp {
         };
         let Data::Slice { offset, length, .. } = original else { return None };
         let filesystem = rustix::fs::fstatfs(reader.file()?).ok()?.f_type as u32;
-        let file = reader.file()?.metadata().ok().filter(|_| FILESYSTEMS_WITH_CTIME.contains(&filesystem))?;
+        if !FILESYSTEMS_WITH_CTIME.contains(&filesystem) {
+            return None;
+        }
+        let file = reader.file()?.metadata().ok()?;
         let changed = UNIX_EPOCH + Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
         // Whole seconds may be made up: a mounted image often gives one fixed time to every version of a file.
         if file.ctime_nsec() == 0 || changed.elapsed().ok()? < MIN_AGE {
@@ -59,6 +62,7 @@ impl Stamp {
         Some(Self(hasher.finalize()))
     }
 
+    /// The key under which an index finds the block that starts at `offset`.
     pub fn of_block_at(self, offset: u64) -> blake3::Hash {
         blake3::keyed_hash(self.0.as_bytes(), &offset.to_le_bytes())
     }
